@@ -1,0 +1,10 @@
+//! Taskyard stores slow work, runs it under a monitor within each queue's limits, streams its
+//! progress and keeps its result.
+
+pub mod client;
+pub mod config;
+pub mod limits;
+pub mod proto;
+
+pub use client::Client;
+pub use config::Config;

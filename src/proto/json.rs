@@ -1,0 +1,26 @@
+//! Protobuf JSON for any of the service's messages.
+
+use prost::Name;
+use prost_reflect::{DynamicMessage, MessageDescriptor};
+use serde::de::Error as _;
+
+use super::DESCRIPTORS;
+
+fn descriptor<M: Name>() -> MessageDescriptor {
+    DESCRIPTORS.get_message_by_name(&M::full_name()).expect("the message is declared in proto/")
+}
+
+/// Writes a message as one line of JSON.
+pub fn to_string<M: Name>(message: &M) -> Result<String, serde_json::Error> {
+    let mut dynamic = DynamicMessage::new(descriptor::<M>());
+    dynamic.transcode_from(message).map_err(serde_json::Error::custom)?;
+    serde_json::to_string(&dynamic)
+}
+
+/// Reads a message from JSON. An unknown field is an error.
+pub fn from_slice<M: Name + Default>(json: &[u8]) -> Result<M, serde_json::Error> {
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    let dynamic = DynamicMessage::deserialize(descriptor::<M>(), &mut reader)?;
+    reader.end()?;
+    dynamic.transcode_to().map_err(serde_json::Error::custom)
+}

@@ -1,0 +1,50 @@
+//! The messages and services of `taskyard.v1`, and their JSON form.
+
+pub mod json;
+
+#[allow(missing_docs, clippy::large_enum_variant, rustdoc::all)]
+mod generated {
+    tonic::include_proto!("taskyard.v1");
+}
+
+use std::sync::LazyLock;
+
+pub use generated::*;
+use prost_reflect::DescriptorPool;
+
+/// The encoded descriptors of everything in `proto/`, with comments.
+pub const DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The descriptors of everything in `proto/`.
+pub static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(DESCRIPTOR_SET).expect("build.rs wrote valid descriptors")
+});
+
+/// The domain of every error's `ErrorInfo`.
+pub const ERROR_DOMAIN: &str = "taskyard";
+
+/// The content type of a JSON payload.
+pub const JSON: &str = "application/json";
+
+impl State {
+    /// Whether only an explicit Retry can change a task in this state.
+    pub fn is_final(self) -> bool {
+        matches!(self, State::Succeeded | State::Failed | State::Cancelled)
+    }
+}
+
+impl Payload {
+    /// Text of the given content type.
+    pub fn text(text: impl Into<String>, content_type: impl Into<String>) -> Self {
+        Payload { body: Some(payload::Body::Text(text.into())), content_type: content_type.into() }
+    }
+
+    /// The bytes of a payload that came from the server, which is always `text` or `data`.
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.body {
+            Some(payload::Body::Text(text)) => text.as_bytes(),
+            Some(payload::Body::Data(data)) => data,
+            Some(payload::Body::Json(_)) | None => &[],
+        }
+    }
+}
