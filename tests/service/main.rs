@@ -1,0 +1,7 @@
+//! Tests that drive real `taskyard` processes through their public interfaces.
+//!
+//! `cargo test` runs those that need only SQLite, and `scripts/test-all` the rest.
+//! [`support`] explains how to write one.
+
+#[macro_use]
+pub mod support;

@@ -1,0 +1,227 @@
+//! Real `taskyard serve` processes.
+
+use std::{
+    env, fs,
+    net::SocketAddr,
+    ops::Deref,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use super::{Api, Database, unique, within};
+
+/// The `taskyard` binary, with none of the caller's settings or credentials in its environment.
+pub fn taskyard() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_taskyard"));
+    let kept = ["PATH", "HOME", "RUST_LOG", "RUST_BACKTRACE"];
+    command.env_clear().envs(env::vars_os().filter(|(name, _)| kept.iter().any(|k| name == k)));
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+/// An HTTP client that uses no proxy.
+pub fn http_client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+/// How to start one server.
+#[derive(Clone)]
+pub struct Launch {
+    /// The text of its configuration file.
+    pub config: String,
+    database: Database,
+    name: String,
+    listen: String,
+    files: Option<String>,
+    environment: Vec<(&'static str, String)>,
+}
+
+impl Launch {
+    pub(super) fn new(database: Database, config: &str) -> Self {
+        Launch {
+            config: config.into(),
+            name: unique(),
+            listen: "127.0.0.1:0".into(),
+            // Nodes have a data directory each, so they need a folder in common.
+            files: database.url.is_some().then(|| "files".into()),
+            environment: Vec::new(),
+            database,
+        }
+    }
+
+    /// Adds environment variables.
+    pub fn env(mut self, pairs: impl IntoIterator<Item = (&'static str, impl ToString)>) -> Self {
+        self.environment.extend(pairs.into_iter().map(|(name, value)| (name, value.to_string())));
+        self
+    }
+
+    /// Sets `files`, which the configuration text must leave out.
+    pub fn files(mut self, store: &str) -> Self {
+        self.files = Some(store.into());
+        self
+    }
+
+    /// Sets `--listen`.
+    pub fn listen(mut self, address: impl ToString) -> Self {
+        self.listen = address.to_string();
+        self
+    }
+
+    /// Starts the server, and waits until it listens.
+    pub async fn start(self) -> Node {
+        match self.spawn().await {
+            (child, Some(address)) => Node { api: Api::new(address), address, child, launch: self },
+            (_, None) => panic!("the server did not start:\n{}", self.log()),
+        }
+    }
+
+    /// Checks that the server refuses to start, and returns its standard error.
+    pub async fn refusal(self) -> String {
+        let (mut child, address) = self.spawn().await;
+        assert_eq!(address, None, "the server started");
+        let status = within("the server to exit", child.wait()).await.unwrap();
+        assert!(status.code().is_some_and(|code| code != 0 && code != 101), "{}", self.log());
+        self.log()
+    }
+
+    async fn spawn(&self) -> (Child, Option<SocketAddr>) {
+        let files = self.files.as_ref().map(|store| format!("files = '{store}'\n"));
+        fs::write(self.path("toml"), files.unwrap_or_default() + &self.config).unwrap();
+        let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
+
+        let mut command = taskyard();
+        command.args(["serve", "--listen", &self.listen, "--config"]).arg(self.path("toml"));
+        command.arg("--data-dir").arg(self.data_dir());
+        if let Some(url) = &self.database.url {
+            command.args(["--database", url.as_str()]);
+        }
+        command.envs(self.environment.iter().cloned()).current_dir(self.database.dir());
+        let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+
+        let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+        let line = within("the server to listen", lines.next_line()).await.unwrap();
+        let address = line.map(|line| line.strip_prefix("listening on ").expect(&line).parse());
+        (child, address.map(Result::unwrap))
+    }
+
+    fn data_dir(&self) -> PathBuf {
+        match self.database.url {
+            Some(_) => self.path("data"),
+            None => self.database.dir().join("data"),
+        }
+    }
+
+    fn path(&self, extension: &str) -> PathBuf {
+        self.database.dir().join(&self.name).with_extension(extension)
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+}
+
+/// A running server, killed when dropped. Calls on it are those of an [`Api`] with no token.
+pub struct Node {
+    pub address: SocketAddr,
+    /// How it is started again. Change `launch.config` to edit its file.
+    pub launch: Launch,
+    api: Api,
+    child: Child,
+}
+
+impl Node {
+    /// The URL of a path on this server; with an empty path, what `--server` takes.
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+
+    /// Its data directory.
+    pub fn data_dir(&self) -> PathBuf {
+        self.launch.data_dir()
+    }
+
+    /// All that it has written to standard error, across restarts.
+    pub fn server_log(&self) -> String {
+        self.launch.log()
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id().expect("the server is running")
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+    }
+
+    /// Stops it in its tracks, with its connections left open.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    /// Undoes [`Node::freeze`].
+    pub fn thaw(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// Kill -9, unless it has exited already.
+    pub async fn kill(&mut self) {
+        if self.child.id().is_some() {
+            self.child.kill().await.unwrap();
+        }
+    }
+
+    /// Sends SIGTERM, and checks that it exits cleanly.
+    pub async fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        let status = self.exited().await;
+        assert!(status.success(), "the server ended with {status}");
+    }
+
+    /// Waits for it to exit.
+    pub async fn exited(&mut self) -> ExitStatus {
+        within("the server to exit", self.child.wait()).await.unwrap()
+    }
+
+    /// Kills it if it still runs, and starts it again on any port.
+    pub async fn restart(&mut self) {
+        self.kill().await;
+        let (child, address) = self.launch.spawn().await;
+        self.child = child;
+        self.address = address.expect("the server starts again");
+        self.api = Api::new(self.address);
+    }
+
+    /// As [`Node::restart`], on the same port, for callers that reconnect by themselves.
+    pub async fn restart_in_place(&mut self) {
+        self.launch.listen = self.address.to_string();
+        self.restart().await;
+    }
+}
+
+impl Deref for Node {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let log = self.server_log();
+        if std::thread::panicking() {
+            let tail = &log[log.ceil_char_boundary(log.len().saturating_sub(6_000))..];
+            eprintln!("---- log of the server at {} ----\n{tail}", self.address);
+        } else {
+            assert!(!log.contains("panicked at"), "the server panicked:\n{log}");
+        }
+    }
+}
