@@ -1,11 +1,20 @@
 //! The settings of a server or worker, and the file that they come from.
 
+mod error;
+mod file;
+mod kinds;
+mod message;
+mod value;
+mod variables;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     path::PathBuf,
     time::Duration,
 };
+
+pub use error::ConfigError;
 
 use crate::proto::{QueueSettings, RetryPolicy, Schedule};
 
@@ -151,8 +160,7 @@ pub struct Token {
 }
 
 /// A set of calls that a token may make.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// Submit, release, cancel, retry and delete.
     Submit,

@@ -24,3 +24,10 @@ pub fn from_slice<M: Name + Default>(json: &[u8]) -> Result<M, serde_json::Error
     reader.end()?;
     dynamic.transcode_to().map_err(serde_json::Error::custom)
 }
+
+/// An error's message without its position, for JSON that is only a part of what the user wrote.
+pub(crate) fn cause(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    message.strip_suffix(&position).unwrap_or(&message).to_owned()
+}
