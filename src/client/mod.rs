@@ -1,7 +1,34 @@
 //! The typed client.
+//!
+//! Calls that are safe to repeat are tried again while the service is unavailable, for
+//! [`Client::retry_for`]. Submits are among them, because the client gives each task an id first.
+//!
+//! ```no_run
+//! use taskyard::{Client, proto::TaskSpec};
+//!
+//! # async fn example() -> Result<(), taskyard::client::Error> {
+//! let client = Client::connect("127.0.0.1:50051").await?;
+//! let task = client.submit(TaskSpec::new("echo").json(&[1, 2, 3])?).await?;
+//! let numbers: Vec<u32> = client.wait(&task.id).await?;
+//! # Ok(())
+//! # }
+//! ```
 
+mod connect;
+mod control;
+mod download;
+mod error;
+mod read;
+mod retry;
+mod spec;
+mod submit;
 mod transport;
 
+use std::time::Duration;
+
+pub use connect::ClientBuilder;
+pub use error::Error;
+pub(crate) use spec::wire_duration;
 pub use transport::Transport;
 
 use crate::{
@@ -16,12 +43,19 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Client {
     transport: Transport,
+    retry_for: Duration,
 }
 
 impl Client {
     /// A client that calls through `transport`.
     pub fn new(transport: Transport) -> Self {
-        Client { transport }
+        Client { transport, retry_for: Duration::from_secs(30) }
+    }
+
+    /// How long a call keeps trying while the service is unavailable. Default 30 s; zero tries once.
+    /// A stream has this long afresh each time that it breaks.
+    pub fn retry_for(self, retry_for: Duration) -> Self {
+        Client { retry_for, ..self }
     }
 
     /// The plain `TaskService` stub, which retries nothing.

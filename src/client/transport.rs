@@ -4,10 +4,13 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
+use opentelemetry::trace::TraceContextExt;
 use tonic::body::Body;
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
+use tracing::Span;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-/// Carries gRPC calls to a service, with the caller's token.
+/// Carries gRPC calls to a service, with the caller's token and trace context.
 #[derive(Clone, Debug)]
 pub struct Transport {
     service: BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>,
@@ -49,6 +52,17 @@ impl Service<Request<Body>> for Transport {
         if let Some(value) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, value.clone());
         }
+        if let Some(context) = traceparent(&Span::current()) {
+            request.headers_mut().entry("traceparent").or_insert(context);
+        }
         self.service.call(request)
     }
+}
+
+/// The span's W3C trace context, if it is part of an OpenTelemetry trace.
+fn traceparent(span: &Span) -> Option<HeaderValue> {
+    let context = span.context();
+    let span = context.span();
+    let ids = Some(span.span_context()).filter(|ids| ids.is_valid())?;
+    format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()).try_into().ok()
 }

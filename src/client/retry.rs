@@ -1,0 +1,69 @@
+//! Trying again while the service is unavailable.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tonic::{Code, Response, Status};
+
+use super::{Client, Error, Transport, error::is_broken_connection};
+use crate::proto::task_service_client::TaskServiceClient;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// Paces the tries of one call, and ends them once an outage has lasted too long.
+pub(super) struct Backoff {
+    limit: Duration,
+    outage_start: Option<Instant>,
+}
+
+impl Backoff {
+    /// Pauses before the next try, or gives `status` back if there should be none.
+    pub async fn after(&mut self, status: Status) -> Result<(), Error> {
+        let outage = self.outage_start.get_or_insert_with(Instant::now).elapsed();
+        let passing = status.code() == Code::Unavailable || is_broken_connection(&status);
+        if !passing || outage >= self.limit {
+            return Err(status.into());
+        }
+        tracing::debug!(cause = status.message(), "the service is unavailable; trying again");
+        // Pausing for as long as the outage has lasted doubles the pause each time.
+        let pause = outage.clamp(FIRST_PAUSE, LONGEST_PAUSE).mul_f64(rand::random_range(0.5..1.0));
+        sleep(pause.min(self.limit - outage)).await;
+        Ok(())
+    }
+
+    /// Notes that the service answered, which ends the outage.
+    pub fn reset(&mut self) {
+        self.outage_start = None;
+    }
+}
+
+impl Client {
+    pub(super) fn backoff(&self) -> Backoff {
+        Backoff { limit: self.retry_for, outage_start: None }
+    }
+
+    /// Makes a call that is safe to repeat.
+    pub(super) async fn repeat<Q, R, F>(
+        &self,
+        request: Q,
+        call: impl Fn(TaskServiceClient<Transport>, Q) -> F,
+    ) -> Result<R, Error>
+    where
+        Q: Clone,
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        let mut backoff = self.backoff();
+        loop {
+            match call(self.tasks(), request.clone()).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => backoff.after(status).await?,
+            }
+        }
+    }
+}
+
+/// What to make of a stream that ended cleanly but too soon, as a proxy may end one.
+pub(super) fn ended_early() -> Status {
+    Status::unavailable("the stream ended early")
+}

@@ -1,0 +1,119 @@
+//! Building a [`TaskSpec`].
+
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use super::Error;
+use crate::proto::{JSON, Payload, RetryPolicy, TaskSpec, task_spec::NotBefore};
+
+impl TaskSpec {
+    /// A task of this kind, with no payload and every default.
+    pub fn new(kind: impl Into<String>) -> Self {
+        TaskSpec { kind: kind.into(), ..TaskSpec::default() }
+    }
+
+    /// Sets the payload to `value` as JSON. It travels as text, so large numbers keep their digits.
+    pub fn json(self, value: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
+        Ok(self.payload(Payload::text(serde_json::to_string(value)?, JSON)))
+    }
+
+    /// Sets the payload.
+    pub fn payload(self, payload: Payload) -> Self {
+        TaskSpec { payload: Some(payload), ..self }
+    }
+
+    /// Chooses the id, which makes submitting safe to repeat from any process.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        TaskSpec { id: id.into(), ..self }
+    }
+
+    /// Chooses the queue, which must exist.
+    pub fn queue(self, queue: impl Into<String>) -> Self {
+        TaskSpec { queue: queue.into(), ..self }
+    }
+
+    /// Within a queue, higher starts first.
+    pub fn priority(self, priority: i32) -> Self {
+        TaskSpec { priority, ..self }
+    }
+
+    /// Whom the work is for. Keys take turns, and per-key limits apply to each.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        TaskSpec { key: key.into(), ..self }
+    }
+
+    /// Adds a label to filter on.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// A title for people.
+    pub fn title(self, title: impl Into<String>) -> Self {
+        TaskSpec { title: title.into(), ..self }
+    }
+
+    /// Starts no sooner than this long after the submit.
+    pub fn delay(self, delay: Duration) -> Self {
+        TaskSpec { not_before: Some(NotBefore::Delay(wire_duration(delay))), ..self }
+    }
+
+    /// Starts no sooner than this time.
+    pub fn run_time(self, time: impl Into<SystemTime>) -> Self {
+        TaskSpec { not_before: Some(NotBefore::RunTime(time.into().into())), ..self }
+    }
+
+    /// Limits each attempt to this long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        TaskSpec { timeout: Some(wire_duration(timeout)), ..self }
+    }
+
+    /// How many attempts may fail before the task does.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.retry_policy().max_attempts = attempts;
+        self
+    }
+
+    /// The wait after the first failure, and the most that it doubles to.
+    pub fn backoff(mut self, initial: Duration, max: Duration) -> Self {
+        self.retry_policy().initial_backoff = Some(wire_duration(initial));
+        self.retry_policy().max_backoff = Some(wire_duration(max));
+        self
+    }
+
+    /// Records the task now, and starts it only once it is released.
+    pub fn hold(self) -> Self {
+        TaskSpec { hold: true, ..self }
+    }
+
+    /// Adds a task that must finish first.
+    pub fn depends_on(mut self, id: impl Into<String>) -> Self {
+        self.depends_on.push(id.into());
+        self
+    }
+
+    /// Makes this a child of a task that is held, or is in the same batch.
+    pub fn parent(self, id: impl Into<String>) -> Self {
+        TaskSpec { parent_id: id.into(), ..self }
+    }
+
+    /// Runs even if a dependency or child did not succeed.
+    pub fn always_run(self) -> Self {
+        TaskSpec { always_run: true, ..self }
+    }
+
+    /// Submits a task of this kind whenever this one reaches a final state.
+    pub fn on_finish(self, kind: impl Into<String>) -> Self {
+        TaskSpec { on_finish: kind.into(), ..self }
+    }
+
+    fn retry_policy(&mut self) -> &mut RetryPolicy {
+        self.retry.get_or_insert_default()
+    }
+}
+
+/// A duration for a request. One too long to send becomes the longest, which the service refuses.
+pub(crate) fn wire_duration(duration: Duration) -> prost_types::Duration {
+    duration.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 })
+}
