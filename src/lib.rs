@@ -5,6 +5,8 @@ pub mod client;
 pub mod config;
 pub mod limits;
 pub mod proto;
+#[cfg(feature = "server")]
+pub mod web;
 
 pub use client::Client;
 pub use config::Config;

@@ -1,0 +1,189 @@
+//! Makes any gRPC call from JSON, knowing the API only through its descriptors.
+
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes};
+use http::{HeaderMap, uri::PathAndQuery};
+use prost::Message;
+use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor};
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tonic::{
+    Status, Streaming,
+    client::Grpc,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    metadata::MetadataMap,
+};
+
+use super::error::invalid;
+use crate::{client::Transport, limits, proto::DESCRIPTORS};
+
+/// The headers that pass from an HTTP request to its gRPC call.
+const FORWARDED: [&str; 4] = ["authorization", "traceparent", "tracestate", "grpc-timeout"];
+/// Levels of JSON in a request. Each takes up to three of the hundred that protobuf allows.
+const DEPTH: usize = 32;
+/// JSON values in a request. Two bytes of JSON can take hundreds in memory.
+const VALUES: usize = 250_000;
+/// Larger requests are parsed one at a time, away from the threads that serve calls.
+const SMALL_BYTES: usize = 16 << 10;
+/// The bytes of all JSON requests being read or answered at once.
+const IN_FLIGHT_BYTES: usize = 4 * limits::REQUEST_BYTES;
+
+/// What the HTTP routes share.
+pub(super) struct Bridge {
+    pub(super) grpc: Transport,
+    pub(super) shutdown: CancellationToken,
+    /// A permit for each byte of `IN_FLIGHT_BYTES`.
+    pub(super) room: Semaphore,
+    large_parse: Arc<Mutex<()>>,
+}
+
+impl Bridge {
+    pub(super) fn new(grpc: Transport, shutdown: CancellationToken) -> Self {
+        let room = Semaphore::new(IN_FLIGHT_BYTES);
+        Bridge { grpc, shutdown, room, large_parse: Arc::default() }
+    }
+
+    /// Starts a call that takes one request. A unary call is a stream of one response.
+    pub(super) async fn call(
+        &self,
+        method: &MethodDescriptor,
+        headers: &HeaderMap,
+        json: Bytes,
+    ) -> Result<Streaming<String>, Status> {
+        let input = method.input();
+        let message = if json.len() <= SMALL_BYTES {
+            to_protobuf(input, &json)?
+        } else {
+            let turn = self.large_parse.clone().lock_owned().await;
+            let parse = tokio::task::spawn_blocking(move || {
+                let _turn = turn;
+                to_protobuf(input, &json)
+            });
+            parse.await.map_err(|error| Status::internal(error.to_string()))??
+        };
+
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+        let path = PathAndQuery::try_from(path).expect("protobuf names are valid in a path");
+        let mut grpc = Grpc::new(self.grpc.clone()).max_decoding_message_size(limits::REPLY_BYTES);
+        grpc.ready().await.map_err(Status::from_error)?;
+        let request = on_behalf_of(headers, message);
+        Ok(grpc.server_streaming(request, path, JsonReplies(method.output())).await?.into_inner())
+    }
+}
+
+/// How a method can be reached over HTTP.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Way {
+    Post,
+    WebSocket,
+}
+
+/// Finds a method. If it cannot be reached this way, the error says how it can.
+pub(super) fn find(service: &str, name: &str, way: Way) -> Result<MethodDescriptor, Status> {
+    let method = DESCRIPTORS
+        .get_service_by_name(service)
+        .and_then(|service| service.methods().find(|method| method.name() == name))
+        .ok_or_else(|| Status::not_found(format!("there is no method {service}/{name}")))?;
+    let advice = match (method.is_client_streaming(), method.is_server_streaming(), way) {
+        (true, ..) => "takes a stream of requests; call it over gRPC".into(),
+        (_, true, Way::Post) => format!("streams; open a WebSocket at /ws/{service}/{name}"),
+        (_, false, Way::WebSocket) => format!("does not stream; POST to /{service}/{name}"),
+        _ => return Ok(method),
+    };
+    Err(invalid(format!("{name} {advice}")))
+}
+
+/// A gRPC request with the credentials, trace and deadline of an HTTP one.
+pub(super) fn on_behalf_of<M>(headers: &HeaderMap, message: M) -> tonic::Request<M> {
+    let mut forwarded = HeaderMap::new();
+    for name in FORWARDED {
+        if let Some(value) = headers.get(name) {
+            forwarded.insert(name, value.clone());
+        }
+    }
+    tonic::Request::from_parts(MetadataMap::from_headers(forwarded), Default::default(), message)
+}
+
+fn to_protobuf(descriptor: MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, Status> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    if json.trim_ascii().is_empty() {
+        return Ok(Vec::new());
+    }
+    check_shape(json)?;
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    let mut track = serde_path_to_error::Track::new();
+    let tracked = serde_path_to_error::Deserializer::new(&mut reader, &mut track);
+    let parsed = DynamicMessage::deserialize(descriptor.clone(), tracked);
+    match parsed.and_then(|message| reader.end().map(|()| message)) {
+        Ok(message) => Ok(message.encode_to_vec()),
+        Err(error) => {
+            let text = format!("not a valid {}: at {}: {error}", descriptor.name(), track.path());
+            Err(invalid(limits::cut(text, limits::ERROR_BYTES)))
+        }
+    }
+}
+
+/// Measures JSON before anything is built from it.
+fn check_shape(json: &[u8]) -> Result<(), Status> {
+    let (mut depth, mut values, mut in_string) = (0_usize, 0, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            _ if in_string => {}
+            b'{' | b'[' => (depth, values) = (depth + 1, values + 1),
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            b',' => values += 1,
+            _ => {}
+        }
+        if depth > DEPTH || values > VALUES {
+            return Err(invalid(format!(
+                "a JSON request may nest {DEPTH} deep and hold {VALUES} values; \
+                 send a payload beyond that in `text`"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Sends a request that is already encoded, and reads replies of this type as JSON.
+#[derive(Clone)]
+struct JsonReplies(MessageDescriptor);
+
+impl Codec for JsonReplies {
+    type Encode = Vec<u8>;
+    type Decode = String;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        self.clone()
+    }
+
+    fn decoder(&mut self) -> Self {
+        self.clone()
+    }
+}
+
+impl Encoder for JsonReplies {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for JsonReplies {
+    type Item = String;
+    type Error = Status;
+
+    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<String>, Status> {
+        let reply = DynamicMessage::decode(self.0.clone(), bytes)
+            .map_err(|error| Status::internal(error.to_string()))?;
+        serde_json::to_string(&reply).map(Some).map_err(|error| Status::internal(error.to_string()))
+    }
+}

@@ -1,0 +1,113 @@
+//! One connection's life: its first bytes, TLS, HTTP/1.1 or HTTP/2, and an orderly end.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    sync::OwnedSemaphorePermit,
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::BoxError;
+
+use super::router::Port;
+
+/// How long a new connection may take to send something, or to finish its TLS handshake.
+pub(super) const GREETING: Duration = Duration::from_secs(10);
+/// How long HTTP/1.1 waits for a request's headers. Longer than a load balancer's usual minute, so
+/// that the balancer closes an idle connection first and never sends into one that is closing.
+const NEXT_REQUEST: Duration = Duration::from_secs(75);
+/// A quiet HTTP/2 connection is pinged after this, and closed if as long again brings no answer.
+const PING: Duration = Duration::from_secs(20);
+/// Calls at once on one HTTP/2 connection.
+const STREAMS: u32 = 16_384;
+const STREAM_WINDOW: u32 = 1 << 20;
+/// Far above a stream's, so that producers held up by a full queue do not stall other calls.
+const CONNECTION_WINDOW: u32 = 32 << 20;
+/// What is buffered for one peer that does not read, and the most that HTTP/1.1 headers may take.
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// A connection's place under the limit. A WebSocket outlives its HTTP connection, and keeps it.
+#[derive(Clone)]
+pub(super) struct Slot {
+    _permit: Arc<OwnedSemaphorePermit>,
+}
+
+/// What all connections share.
+pub(super) struct Connections {
+    http: Builder<TokioExecutor>,
+    port: Port,
+    tls: Option<TlsAcceptor>,
+    shutdown: CancellationToken,
+}
+
+impl Connections {
+    pub(super) fn new(port: Port, tls: Option<TlsAcceptor>, shutdown: CancellationToken) -> Self {
+        let mut http = Builder::new(TokioExecutor::new());
+        http.http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(NEXT_REQUEST)
+            .max_buf_size(BUFFER_BYTES);
+        http.http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(PING)
+            .keep_alive_timeout(PING)
+            .max_concurrent_streams(STREAMS)
+            // A client that drops all its calls at once is not an attack.
+            .max_pending_accept_reset_streams(STREAMS as usize)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_send_buf_size(BUFFER_BYTES)
+            .auto_date_header(false);
+        Connections { http, port, tls, shutdown }
+    }
+
+    /// Serves one connection to its end.
+    pub(super) async fn serve(self: Arc<Self>, stream: TcpStream, permit: OwnedSemaphorePermit) {
+        if let Err(error) = self.greet(stream, Slot { _permit: Arc::new(permit) }).await {
+            tracing::debug!(error, "a connection ended");
+        }
+    }
+
+    async fn greet(&self, stream: TcpStream, slot: Slot) -> Result<(), BoxError> {
+        stream.set_nodelay(true)?;
+        // The boxes keep a connection that has not spoken yet small.
+        match &self.tls {
+            Some(tls) => {
+                let stream = self.promptly(Box::pin(tls.accept(stream))).await??;
+                Box::pin(self.speak(stream, slot)).await
+            }
+            None => {
+                self.promptly(stream.peek(&mut [0])).await??;
+                Box::pin(self.speak(stream, slot)).await
+            }
+        }
+    }
+
+    async fn promptly<F: Future>(&self, greeting: F) -> Result<F::Output, BoxError> {
+        let greeted = self.shutdown.run_until_cancelled(timeout(GREETING, greeting)).await;
+        Ok(greeted.ok_or("the server is shutting down")??)
+    }
+
+    async fn speak<S>(&self, stream: S, slot: Slot) -> Result<(), BoxError>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let service = service_fn(|request| self.port.answer(request, &slot));
+        let mut connection =
+            pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+        // A token of its own: every poll locks it, and a shared one would be contended.
+        if let Some(end) = self.shutdown.child_token().run_until_cancelled(&mut connection).await {
+            return end;
+        }
+        connection.as_mut().graceful_shutdown();
+        connection.await
+    }
+}

@@ -1,0 +1,18 @@
+//! The server's one port: gRPC, its JSON and WebSocket bridges, downloads and the task center.
+//!
+//! Everything here is a gRPC caller that passes on its own caller's token, so who may do what is
+//! decided in the gRPC layer alone. This module decides only which hosts and web pages may ask.
+
+mod bridge;
+mod connection;
+mod download;
+mod error;
+mod guard;
+mod json;
+mod listener;
+mod pages;
+mod router;
+mod tls;
+mod websocket;
+
+pub use listener::{ListenError, Listener};

@@ -1,0 +1,107 @@
+//! Sends each request to gRPC or to the HTTP routes, and adds the headers that browsers need.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use futures::{FutureExt, future::Either};
+use http::{HeaderValue, Method, Version, header::*};
+use hyper::body::Incoming;
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, body::Body};
+use tower::{BoxError, ServiceExt};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+
+use super::{
+    bridge::Bridge, connection::Slot, download, error::HttpError, guard::Guard, json, pages,
+    websocket,
+};
+use crate::client::Transport;
+
+/// On every HTTP response that does not set its own. The pages set a wider content policy.
+const HARDENING: [(&str, &str); 7] = [
+    ("content-security-policy", "default-src 'none'; frame-ancestors 'none'; sandbox"),
+    ("x-content-type-options", "nosniff"),
+    ("x-frame-options", "DENY"),
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// Everything that the port serves.
+pub(super) struct Port {
+    grpc: Transport,
+    http: Router,
+    guard: Arc<Guard>,
+}
+
+impl Port {
+    pub(super) fn new(
+        grpc: Transport,
+        ops: Router,
+        guard: Guard,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let guard = Arc::new(guard);
+        let http = Router::new()
+            .route("/{service}/{method}", post(json::call))
+            .route("/ws/{service}/{method}", get(websocket::open))
+            .route("/files/{id}/{name}", get(download::file))
+            .with_state(Arc::new(Bridge::new(grpc.clone(), shutdown)))
+            .merge(pages::routes())
+            .merge(ops)
+            .fallback(async || HttpError::from(Status::not_found("nothing is at this path")))
+            .layer(cors(guard.clone()))
+            .layer(from_fn_with_state(guard.clone(), protect));
+        Port { grpc, http, guard }
+    }
+
+    /// Answers one request. A gRPC call passes no layer of the HTTP routes.
+    pub(super) fn answer(
+        &self,
+        mut request: Request<Incoming>,
+        slot: &Slot,
+    ) -> impl Future<Output = Result<Response<Body>, BoxError>> + use<> {
+        if !is_grpc(&request) {
+            request.extensions_mut().insert(slot.clone());
+            let response = self.http.clone().oneshot(request);
+            return Either::Right(async { Ok(response.await?.map(Body::new)) }.boxed());
+        }
+        match self.guard.check(&request) {
+            Ok(()) => Either::Left(self.grpc.clone().oneshot(request.map(Body::new))),
+            Err(refusal) => Either::Right(async { Ok(refusal.into_http()) }.boxed()),
+        }
+    }
+}
+
+fn is_grpc<B>(request: &Request<B>) -> bool {
+    let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    let suffix = content_type.and_then(|it| it.strip_prefix(b"application/grpc"));
+    request.version() == Version::HTTP_2 && matches!(suffix, Some([] | [b'+' | b';', ..]))
+}
+
+async fn protect(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let mut response = match guard.check(&request) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => HttpError::from(refusal).into_response(),
+    };
+    for (name, value) in HARDENING {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn cors(guard: Arc<Guard>) -> CorsLayer {
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(move |origin, _| guard.lists(origin)))
+        .allow_methods([Method::GET, Method::HEAD, Method::POST])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([ACCEPT_RANGES, CONTENT_DISPOSITION, CONTENT_RANGE, ETAG, RETRY_AFTER])
+        .max_age(Duration::from_secs(600))
+}
