@@ -3,6 +3,7 @@
 
 pub mod client;
 pub mod config;
+pub mod executor;
 pub mod limits;
 pub mod proto;
 #[cfg(feature = "server")]
@@ -10,3 +11,4 @@ pub mod web;
 
 pub use client::Client;
 pub use config::Config;
+pub use executor::{Context, Handlers, TaskError, Worker};

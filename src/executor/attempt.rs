@@ -1,0 +1,202 @@
+//! One attempt, shared by its handler, which makes news, and the stream, which reports it.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::mpsc::UnboundedSender};
+use tokio_util::sync::CancellationToken;
+
+use super::{TaskError, log::PendingLog};
+use crate::{
+    Client, limits,
+    proto::{Assignment, FailureReason, Payload, Progress, Report, report::Outcome},
+};
+
+/// A long log goes in pieces, so that no message holds up a heartbeat for long.
+const LOG_BYTES_A_REPORT: usize = 1 << 20;
+
+const NO_CHECKPOINT: &str = "taskyard: this attempt leaves no checkpoint, because it has begun a \
+                             result or result files, which resuming would cut short\n";
+
+/// What the attempts of one kind share.
+pub struct Link {
+    /// For files and other tasks.
+    pub client: Client,
+    /// Attempts with news. Each is in it at most once, so the slots bound it.
+    pub outbox: UnboundedSender<Arc<Attempt>>,
+    /// The stream's runtime, which no handler can block.
+    pub timers: Handle,
+}
+
+/// An attempt from its assignment until the server has settled it.
+pub struct Attempt {
+    /// Less its payload, which the handler owns.
+    pub assignment: Assignment,
+    /// The way back to the server.
+    pub link: Arc<Link>,
+    stop: CancellationToken,
+    stop_reason: OnceLock<FailureReason>,
+    news: Mutex<News>,
+}
+
+#[derive(Default)]
+struct News {
+    in_outbox: bool,
+    progress: Option<Progress>,
+    /// Progress was reported a moment ago, so the next waits in `held_progress`.
+    pacing: bool,
+    held_progress: Option<Progress>,
+    checkpoint: Option<Payload>,
+    has_checkpoint: bool,
+    has_results: bool,
+    log: PendingLog,
+    /// Kept until it is settled, since a broken stream may have lost it.
+    outcome: Option<Outcome>,
+}
+
+impl Attempt {
+    /// An attempt with nothing to report.
+    pub fn new(assignment: Assignment, link: Arc<Link>) -> Arc<Self> {
+        Arc::new(Attempt {
+            assignment,
+            link,
+            stop: CancellationToken::new(),
+            stop_reason: OnceLock::new(),
+            news: Mutex::default(),
+        })
+    }
+
+    /// Asks the handler to stop. The first reason stands.
+    pub fn stop(&self, reason: FailureReason) {
+        self.stop_reason.get_or_init(|| reason);
+        self.stop.cancel();
+    }
+
+    /// Why the handler was asked to stop, if it was.
+    pub fn stop_reason(&self) -> Option<FailureReason> {
+        self.stop_reason.get().copied()
+    }
+
+    /// Waits until the handler is asked to stop.
+    pub async fn stopping(&self) {
+        self.stop.cancelled().await;
+    }
+
+    /// Reports the first progress at once, and then the newest at each interval.
+    pub fn progress(self: &Arc<Self>, progress: Progress) {
+        let mut news = self.news.lock();
+        if news.outcome.is_some() {
+            return;
+        }
+        if news.pacing {
+            news.held_progress = Some(progress);
+            return;
+        }
+        news.pacing = true;
+        news.progress = Some(progress);
+        self.post(&mut news);
+        self.link.timers.spawn(self.clone().pace_progress());
+    }
+
+    async fn pace_progress(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(limits::PROGRESS_INTERVAL).await;
+            let mut news = self.news.lock();
+            let Some(progress) = news.held_progress.take() else {
+                news.pacing = false;
+                return;
+            };
+            news.progress = Some(progress);
+            self.post(&mut news);
+        }
+    }
+
+    /// Appends to the log.
+    pub fn log(self: &Arc<Self>, text: &str) {
+        self.update(|news| news.log.push(text));
+    }
+
+    /// Leaves a checkpoint for the next attempt, unless this one has begun its results.
+    pub fn checkpoint(self: &Arc<Self>, checkpoint: Payload) {
+        self.update(|news| {
+            let first = !std::mem::replace(&mut news.has_checkpoint, true);
+            if !news.has_results {
+                news.checkpoint = Some(checkpoint);
+            } else if first {
+                news.withdraw_checkpoint();
+            }
+        });
+    }
+
+    /// Notes that the attempt has output which the next would not be handed.
+    pub fn begin_results(self: &Arc<Self>) {
+        self.update(|news| {
+            if !std::mem::replace(&mut news.has_results, true) && news.has_checkpoint {
+                news.withdraw_checkpoint();
+            }
+        });
+    }
+
+    /// Ends the attempt. Only the first outcome counts, and later news is dropped.
+    pub fn finish(self: &Arc<Self>, result: Result<Payload, TaskError>) {
+        self.update(|news| {
+            news.progress = news.held_progress.take().or(news.progress.take());
+            news.outcome = Some(result.map_or_else(TaskError::into_outcome, Outcome::Result));
+        });
+    }
+
+    /// Whether it has an outcome.
+    pub fn is_finished(&self) -> bool {
+        self.news.lock().outcome.is_some()
+    }
+
+    /// Has its outcome, if any, reported again.
+    pub fn repeat_outcome(self: &Arc<Self>) {
+        let mut news = self.news.lock();
+        if news.outcome.is_some() {
+            self.post(&mut news);
+        }
+    }
+
+    /// The news so far, for whoever took the attempt out of the outbox.
+    pub fn take_report(self: &Arc<Self>) -> Report {
+        let mut news = self.news.lock();
+        news.in_outbox = false;
+        let mut report = Report {
+            attempt_id: self.assignment.attempt_id.clone(),
+            progress: news.progress.take(),
+            checkpoint: news.checkpoint.take(),
+            log: news.log.take(LOG_BYTES_A_REPORT),
+            outcome: None,
+        };
+        if news.log.is_empty() {
+            report.outcome = news.outcome.clone();
+        } else {
+            self.post(&mut news);
+        }
+        report
+    }
+
+    fn update(self: &Arc<Self>, change: impl FnOnce(&mut News)) {
+        let mut news = self.news.lock();
+        if news.outcome.is_none() {
+            change(&mut news);
+            self.post(&mut news);
+        }
+    }
+
+    fn post(self: &Arc<Self>, news: &mut News) {
+        if !std::mem::replace(&mut news.in_outbox, true) {
+            // Fails only once the worker has gone, when there is nobody to tell.
+            let _ = self.link.outbox.send(self.clone());
+        }
+    }
+}
+
+impl News {
+    /// An empty checkpoint replaces the saved one, and reads as none.
+    fn withdraw_checkpoint(&mut self) {
+        self.checkpoint = Some(Payload::default());
+        self.log.push(NO_CHECKPOINT);
+    }
+}

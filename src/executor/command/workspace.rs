@@ -1,0 +1,138 @@
+//! The folder through which one attempt of a command takes inputs and leaves results.
+//!
+//! Its small file operations block, which holds up only this kind's own threads.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+
+use crate::{
+    executor::{Context, TaskError, payload},
+    limits,
+    proto::Payload,
+};
+
+/// Removed when dropped.
+pub struct Workspace {
+    folder: TempDir,
+}
+
+impl Workspace {
+    /// Makes a new one in `parent`, with its folders empty.
+    pub fn create(parent: &Path) -> io::Result<Self> {
+        let workspace =
+            Workspace { folder: tempfile::Builder::new().prefix("").tempdir_in(parent)? };
+        fs::create_dir(workspace.files())?;
+        fs::create_dir(workspace.inputs())?;
+        Ok(workspace)
+    }
+
+    /// `$TASKYARD_RESULT`.
+    pub fn result(&self) -> PathBuf {
+        self.folder.path().join("result")
+    }
+
+    /// `$TASKYARD_FILES`.
+    pub fn files(&self) -> PathBuf {
+        self.folder.path().join("files")
+    }
+
+    /// `$TASKYARD_CHECKPOINT`.
+    pub fn checkpoint(&self) -> PathBuf {
+        self.folder.path().join("checkpoint")
+    }
+
+    /// `$TASKYARD_INPUTS`.
+    pub fn inputs(&self) -> PathBuf {
+        self.folder.path().join("inputs")
+    }
+
+    /// Whether the command has begun a result or a result file.
+    pub fn has_results(&self) -> bool {
+        self.result().exists()
+            || fs::read_dir(self.files()).is_ok_and(|mut files| files.next().is_some())
+    }
+
+    /// The last whole line of the checkpoint file, if it has one.
+    pub fn last_checkpoint(&self) -> io::Result<Option<Vec<u8>>> {
+        let Some((file, length)) = open(&self.checkpoint())? else { return Ok(None) };
+        // Room for the longest line, with an unfinished one after it.
+        let start = length.saturating_sub(2 * (limits::CHECKPOINT_BYTES as u64 + 2));
+        let mut end = vec![0; (length - start) as usize];
+        let read = file.read_at(&mut end, start)?;
+        let mut lines = end[..read].rsplit(|byte| *byte == b'\n').skip(1);
+        let line = lines.next().map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        let is_cut = start > 0 && lines.next().is_none();
+        if is_cut || line.is_some_and(|line| line.len() > limits::CHECKPOINT_BYTES) {
+            let limit = limits::CHECKPOINT_BYTES;
+            return Err(io::Error::other(format!("it is over the limit of {limit} bytes")));
+        }
+        if line.is_some_and(|line| line.contains(&0)) {
+            return Err(io::Error::other("it holds a NUL, which no variable can"));
+        }
+        Ok(line.map(Vec::from))
+    }
+
+    /// Reads the result, and uploads the result files.
+    pub async fn collect(&self, context: &Context) -> Result<Payload, TaskError> {
+        let result = self.read_result()?;
+        for name in self.file_names(context)? {
+            context.upload_file(&name, self.files().join(&name)).await?;
+        }
+        Ok(result)
+    }
+
+    fn read_result(&self) -> Result<Payload, TaskError> {
+        let unreadable = |error| format!("cannot read $TASKYARD_RESULT: {error}");
+        let Some((file, length)) = open(&self.result()).map_err(unreadable)? else {
+            return Ok(Payload::default());
+        };
+        if length > limits::PAYLOAD_BYTES as u64 {
+            return Err(TaskError::result_too_large());
+        }
+        let mut bytes = Vec::with_capacity(length as usize);
+        file.take(length).read_to_end(&mut bytes).map_err(unreadable)?;
+        Ok(payload::from_bytes(bytes, String::new()))
+    }
+
+    fn file_names(&self, context: &Context) -> Result<Vec<String>, TaskError> {
+        let unreadable = |error| format!("cannot read $TASKYARD_FILES: {error}");
+        let mut names = Vec::new();
+        for entry in fs::read_dir(self.files()).map_err(unreadable)? {
+            let entry = entry.map_err(unreadable)?;
+            let name = entry.file_name();
+            if !entry.file_type().map_err(unreadable)?.is_file() {
+                context
+                    .log(format_args!("taskyard: {name:?} is not a regular file, and is not kept"));
+                continue;
+            }
+            if names.len() == limits::FILES {
+                let limit = limits::FILES;
+                return Err(TaskError::permanent(format!(
+                    "a task may leave {limit} files at most"
+                )));
+            }
+            names.push(name.into_string().map_err(|name| {
+                TaskError::permanent(format!("the file name {name:?} is not UTF-8"))
+            })?);
+        }
+        names.sort();
+        Ok(names)
+    }
+}
+
+/// Opens a file that may not exist, and gives its length.
+fn open(path: &Path) -> io::Result<Option<(File, u64)>> {
+    match fs::metadata(path) {
+        Ok(metadata) if metadata.is_file() => Ok(Some((File::open(path)?, metadata.len()))),
+        // Opening a named pipe would block for ever.
+        Ok(_) => Err(io::Error::other("it is not a regular file")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,201 @@
+//! What a handler can see and do while it runs.
+
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
+
+use futures::Stream;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::{TaskError, attempt::Attempt, payload, transfer};
+use crate::{
+    Client, limits,
+    proto::{FailureReason, File, Payload, Progress, Task, task},
+};
+
+/// A handler's view of its attempt. Clones share it.
+#[derive(Clone)]
+pub struct Context {
+    pub(super) attempt: Arc<Attempt>,
+}
+
+impl Context {
+    /// The task's id.
+    pub fn task_id(&self) -> &str {
+        &self.attempt.assignment.task_id
+    }
+
+    /// The attempt's number, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.assignment.attempt
+    }
+
+    /// The task's kind.
+    pub fn kind(&self) -> &str {
+        &self.attempt.assignment.kind
+    }
+
+    /// The task's queue.
+    pub fn queue(&self) -> &str {
+        &self.attempt.assignment.queue
+    }
+
+    /// Whom the work is for. Empty if the task has no key.
+    pub fn key(&self) -> &str {
+        &self.attempt.assignment.key
+    }
+
+    /// The task's labels.
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.attempt.assignment.labels
+    }
+
+    /// The ids of the tasks that it waited for.
+    pub fn depends_on(&self) -> &[String] {
+        &self.attempt.assignment.depends_on
+    }
+
+    /// The worker's own client, with which a handler can submit further tasks.
+    pub fn client(&self) -> &Client {
+        &self.attempt.link.client
+    }
+
+    /// Says how far the task is; `total` is zero when unknown. Cheap enough to call for every row.
+    pub fn progress(&self, done: u64, total: u64, message: impl Into<String>) {
+        const MOST: u64 = i64::MAX as u64;
+        let message = limits::cut(message.into(), limits::PROGRESS_BYTES);
+        self.attempt.progress(Progress { done: done.min(MOST), total: total.min(MOST), message });
+    }
+
+    /// Adds a line to the attempt's log.
+    pub fn log(&self, line: impl fmt::Display) {
+        self.attempt.log(&format!("{line}\n"));
+    }
+
+    /// Leaves up to 64 KiB of JSON for the next attempt to [`resume`](Self::resume) from.
+    ///
+    /// It is saved in the background, so after a crash the next attempt may see an earlier one.
+    /// An attempt that has begun a result file leaves none.
+    pub fn checkpoint(&self, state: &impl Serialize) -> Result<(), TaskError> {
+        let checkpoint = payload::encode(state)?;
+        if checkpoint.as_bytes().len() > limits::CHECKPOINT_BYTES {
+            return Err(TaskError::permanent(format!(
+                "the checkpoint is over the limit of {} bytes",
+                limits::CHECKPOINT_BYTES
+            )));
+        }
+        self.attempt.checkpoint(checkpoint);
+        Ok(())
+    }
+
+    /// The checkpoint that an earlier attempt left.
+    pub fn resume<T: DeserializeOwned>(&self) -> Result<Option<T>, TaskError> {
+        let checkpoint = self.attempt.assignment.checkpoint.as_ref();
+        checkpoint.map_or(Ok(None), |checkpoint| payload::decode(checkpoint, "checkpoint"))
+    }
+
+    /// Whether a cancel, a timeout, a lost lease or a shutdown has asked the handler to stop.
+    ///
+    /// It should then return an error: `Ok` says that the work is complete. After `stop_grace` an
+    /// async handler is dropped.
+    pub fn is_stopping(&self) -> bool {
+        self.stop_reason().is_some()
+    }
+
+    /// Why the handler was asked to stop, if it was.
+    pub fn stop_reason(&self) -> Option<FailureReason> {
+        self.attempt.stop_reason()
+    }
+
+    /// Waits until the handler is asked to stop.
+    pub async fn stopping(&self) {
+        self.attempt.stopping().await;
+    }
+
+    /// Awaits `work`, or drops it and fails as soon as the handler is asked to stop.
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, TaskError> {
+        tokio::select! {
+            biased;
+            () = self.stopping() => Err("asked to stop".into()),
+            output = work => Ok(output),
+        }
+    }
+
+    /// Adds the file at `path` as the result file `name`, starting over if the server is away.
+    /// Its content type follows from the name.
+    pub async fn upload_file(&self, name: &str, path: impl AsRef<Path>) -> Result<File, TaskError> {
+        transfer::upload_file(self, name, path.as_ref()).await
+    }
+
+    /// Streams `content` into the result file `name`.
+    ///
+    /// A stream cannot be read twice, so this fails if the server goes away meanwhile. Return that
+    /// error, since part of the file may have been stored.
+    pub async fn upload(&self, name: &str, content: impl AsyncRead) -> Result<File, TaskError> {
+        transfer::upload(self, name, content).await
+    }
+
+    /// A task that this one waited for, with its state, result or failure, and list of files.
+    ///
+    /// Within a schedule's firing, `id` may be a step's name.
+    pub async fn dependency(&self, id: &str) -> Result<Task, TaskError> {
+        transfer::get(self, self.dependency_id(id)).await
+    }
+
+    /// The JSON result of a [`dependency`](Self::dependency), which must have succeeded.
+    pub async fn dependency_result<T: DeserializeOwned>(&self, id: &str) -> Result<T, TaskError> {
+        match self.dependency(id).await?.outcome {
+            Some(task::Outcome::Result(result)) => payload::decode(&result, "dependency's result"),
+            _ => Err(TaskError::permanent(format!("the dependency {id:?} did not succeed"))),
+        }
+    }
+
+    /// Streams the result file `name` of a [`dependency`](Self::dependency) into `to`, and returns
+    /// its size.
+    pub async fn download(
+        &self,
+        id: &str,
+        name: &str,
+        to: impl AsyncWrite,
+    ) -> Result<u64, TaskError> {
+        transfer::download(self, self.dependency_id(id), name, to).await
+    }
+
+    /// The task's children with their payloads and results, newest first, fetched a page at a time.
+    pub fn children(&self) -> impl Stream<Item = Result<Task, TaskError>> + Unpin + Send + '_ {
+        Box::pin(transfer::children(self))
+    }
+
+    /// Awaits `future` from a blocking handler, as in `context.block_on(context.upload_file(..))`.
+    ///
+    /// # Panics
+    ///
+    /// In an async handler, or on a thread that the handler started.
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        tokio::runtime::Handle::current().block_on(future)
+    }
+
+    /// A dependency's step name if it belongs to this task's firing, and otherwise its id.
+    pub(super) fn dependency_name<'a>(&self, id: &'a str) -> &'a str {
+        // Callers cannot choose an id that starts with `_`, so their own `step` labels do not count.
+        let step = self.labels().get("step").filter(|_| self.task_id().starts_with('_'));
+        let firing = step.and_then(|step| self.task_id().strip_suffix(step.as_str()));
+        firing.and_then(|firing| id.strip_prefix(firing)).unwrap_or(id)
+    }
+
+    fn dependency_id<'a>(&'a self, name: &'a str) -> &'a str {
+        self.depends_on().iter().find(|id| self.dependency_name(id) == name).map_or(name, |id| id)
+    }
+
+    pub(super) fn resume_bytes(&self) -> &[u8] {
+        self.attempt.assignment.checkpoint.as_ref().map_or(&[], Payload::as_bytes)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("task_id", &self.task_id())
+            .field("attempt", &self.attempt())
+            .finish_non_exhaustive()
+    }
+}

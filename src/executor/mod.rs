@@ -1,0 +1,49 @@
+//! Runs attempts: Rust functions, commands and HTTP calls, each under the same monitor.
+//!
+//! The executor knows no database. It speaks only the worker API, so a server's own executor and a
+//! remote worker are the same code.
+//!
+//! ```no_run
+//! use taskyard::{Client, Config, Context, Handlers, TaskError, Worker};
+//!
+//! async fn double(_: Context, number: u64) -> Result<u64, TaskError> {
+//!     Ok(number.checked_mul(2).ok_or("too large")?)
+//! }
+//!
+//! # async fn work(client: Client) -> Result<(), Box<dyn std::error::Error>> {
+//! let worker = Worker::new(client, Handlers::new().add("double", double), &Config::default())?;
+//! worker.run(tokio::signal::ctrl_c()).await?;
+//! # Ok(()) }
+//! ```
+
+mod attempt;
+mod built_in;
+mod command;
+mod context;
+mod error;
+mod handlers;
+mod http;
+mod log;
+mod monitor;
+mod payload;
+mod session;
+mod template;
+pub(crate) mod trace;
+mod transfer;
+mod worker;
+
+pub use context::Context;
+pub use error::{TaskError, WorkerError};
+pub use handlers::Handlers;
+pub use worker::{RunningWorker, Worker};
+
+/// Makes a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases: 2_000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

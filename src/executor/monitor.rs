@@ -1,0 +1,177 @@
+//! Runs one kind's attempts, and turns every way that one can end into an outcome.
+
+use std::{any::Any, io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tokio::runtime::{Builder, Runtime};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
+
+use super::{Context, TaskError, attempt::Attempt, handlers::Handler, trace};
+use crate::{
+    limits,
+    proto::{FailureReason, Payload},
+};
+
+/// Tokio's default, left for what handlers spawn beside their own threads.
+const SPARE_BLOCKING_THREADS: usize = 512;
+
+/// How one kind's attempts are run.
+pub struct Monitor {
+    /// The kind's name.
+    pub kind: String,
+    /// Does the work.
+    pub handler: Handler,
+    /// How many run at once.
+    pub slots: u32,
+    /// For an assignment that brings none.
+    pub timeout: Option<Duration>,
+    /// From asking a handler to stop until dropping it.
+    pub stop_grace: Duration,
+}
+
+/// A kind's threads, started by its first task.
+///
+/// They are a runtime apart from the one that serves and sends heartbeats, and from other kinds',
+/// since nothing can stop a handler from blocking the thread that polls it.
+pub struct Pool {
+    monitor: Arc<Monitor>,
+    runtime: Option<Runtime>,
+}
+
+impl Pool {
+    /// A pool with no threads yet.
+    pub fn new(monitor: Arc<Monitor>) -> Self {
+        Pool { monitor, runtime: None }
+    }
+
+    /// Starts attempts, each of which will be finished.
+    pub fn start(&mut self, batch: Vec<(Arc<Attempt>, Payload)>) {
+        let monitor = self.monitor.clone();
+        match self.runtime() {
+            // Spawning from inside the runtime wakes its threads once a batch, not once a task.
+            Ok(runtime) => drop(runtime.spawn(async move {
+                for (attempt, input) in batch {
+                    let span = span(&attempt);
+                    tokio::spawn(monitor.clone().run(attempt, input).instrument(span));
+                }
+            })),
+            Err(error) => {
+                let error = TaskError::from(format!("cannot start the handler's threads: {error}"));
+                batch.iter().for_each(|(attempt, _)| attempt.finish(Err(error.clone())));
+            }
+        }
+    }
+
+    /// Wakes an idle thread. Tokio lets one thread at a time watch timers and sockets, and if a
+    /// handler blocks that one, the others sleep on until something wakes them.
+    pub fn nudge(&self) {
+        if let Some(runtime) = &self.runtime {
+            runtime.spawn(async {});
+        }
+    }
+
+    fn runtime(&mut self) -> io::Result<&Runtime> {
+        let runtime = match self.runtime.take() {
+            Some(runtime) => runtime,
+            None => Builder::new_multi_thread()
+                .thread_name(format!("kind-{}", self.monitor.kind))
+                .max_blocking_threads(self.monitor.slots as usize + SPARE_BLOCKING_THREADS)
+                .enable_all()
+                .build()?,
+        };
+        Ok(self.runtime.insert(runtime))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // An ordinary drop would wait for a thread that may never return.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Monitor {
+    async fn run(self: Arc<Self>, attempt: Arc<Attempt>, input: Payload) {
+        let _timer = self.start_timeout(&attempt);
+        let result = AssertUnwindSafe(self.call(&attempt, input)).catch_unwind().await;
+        let result =
+            match (result.unwrap_or_else(|panic| Err(crashed(&*panic))), attempt.stop_reason()) {
+                (Ok(result), _) if result.as_bytes().len() > limits::PAYLOAD_BYTES => {
+                    Err(TaskError::result_too_large())
+                }
+                (Err(_), Some(reason)) => Err(stopped(reason)),
+                (result, _) => result,
+            };
+        // An error's text may quote the payload, so it goes to the task and not to this log.
+        match &result {
+            Ok(_) => tracing::debug!("attempt succeeded"),
+            Err(_) => {
+                Span::current().record("otel.status_code", "ERROR");
+                tracing::debug!(stopped = ?attempt.stop_reason(), "attempt gave no result");
+            }
+        }
+        attempt.finish(result);
+    }
+
+    /// Calls the handler, and drops it if it outlasts the grace after a stop.
+    async fn call(&self, attempt: &Arc<Attempt>, input: Payload) -> Result<Payload, TaskError> {
+        if let Some(reason) = attempt.stop_reason() {
+            return Err(stopped(reason));
+        }
+        let grace = async {
+            attempt.stopping().await;
+            // Boxed, so that attempts that are never stopped do not carry a timer around.
+            Box::pin(tokio::time::sleep(self.stop_grace)).await;
+        };
+        tokio::select! {
+            biased;
+            result = (self.handler)(Context { attempt: attempt.clone() }, input) => result,
+            () = grace => Err("killed".into()),
+        }
+    }
+
+    /// The server also stops an attempt that is late, but it may be out of reach.
+    fn start_timeout(&self, attempt: &Arc<Attempt>) -> Option<AbortOnDropHandle<()>> {
+        let assigned = attempt.assignment.timeout.and_then(|timeout| timeout.try_into().ok());
+        let timeout = assigned.or(self.timeout).filter(|timeout| !timeout.is_zero())?;
+        let late = attempt.clone();
+        Some(AbortOnDropHandle::new(attempt.link.timers.spawn(async move {
+            tokio::time::sleep(timeout).await;
+            late.stop(FailureReason::TimedOut);
+        })))
+    }
+}
+
+fn span(attempt: &Attempt) -> Span {
+    let assignment = &attempt.assignment;
+    let span = tracing::info_span!(
+        parent: None,
+        "attempt",
+        task = assignment.task_id,
+        kind = assignment.kind,
+        attempt = assignment.attempt,
+        otel.status_code = tracing::field::Empty,
+    );
+    trace::continue_from(&span, &assignment.traceparent);
+    span
+}
+
+/// The failure of an attempt that was asked to stop.
+pub fn stopped(reason: FailureReason) -> TaskError {
+    let message = match reason {
+        FailureReason::Cancelled => "the task was cancelled",
+        FailureReason::TimedOut => "the attempt ran past its timeout",
+        FailureReason::Interrupted => "the worker shut down",
+        _ => "the worker lost its lease",
+    };
+    TaskError::new(reason, message.into())
+}
+
+fn crashed(panic: &(dyn Any + Send)) -> TaskError {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    TaskError::new(FailureReason::Crashed, format!("the handler panicked: {text}"))
+}

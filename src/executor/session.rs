@@ -1,0 +1,302 @@
+//! One kind's Work stream, kept open across restarts of the server.
+//!
+//! An attempt is in `attempts` from its assignment until the server settles its outcome. That set is
+//! what a new stream resumes, and what a shutdown waits for.
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::{
+    runtime::Handle,
+    sync::mpsc::{self, Sender, UnboundedReceiver},
+    time::{Instant, sleep, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status, Streaming};
+
+use super::{
+    attempt::{Attempt, Link},
+    monitor::{self, Monitor, Pool},
+};
+use crate::{
+    Client,
+    proto::{FailureReason, Hello, WorkRequest, WorkResponse},
+};
+
+/// A request takes no further report once it is this large.
+const BATCH_BYTES: usize = 1 << 20;
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// However short the lease, connecting may take this long.
+const LEAST_TIME_TO_CONNECT: Duration = Duration::from_secs(2);
+/// How long each of the last steps of a shutdown may take.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+type Attempts = Arc<Mutex<HashMap<String, Arc<Attempt>>>>;
+
+/// The worker's side of one kind's stream.
+pub struct Session {
+    hello: Hello,
+    link: Arc<Link>,
+    outbox: UnboundedReceiver<Arc<Attempt>>,
+    attempts: Attempts,
+    pool: Pool,
+    lease: Duration,
+    stop_grace: Duration,
+    shutdown: CancellationToken,
+}
+
+impl Session {
+    /// A session that will introduce itself with `hello`, and assumes `lease` until it is told.
+    pub fn new(
+        client: Client,
+        monitor: Monitor,
+        hello: Hello,
+        lease: Duration,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let (sender, outbox) = mpsc::unbounded_channel();
+        Session {
+            hello,
+            link: Arc::new(Link { client, outbox: sender, timers: Handle::current() }),
+            outbox,
+            attempts: Attempts::default(),
+            stop_grace: monitor.stop_grace,
+            pool: Pool::new(Arc::new(monitor)),
+            lease,
+            shutdown,
+        }
+    }
+
+    /// Works until shut down, and calls `answered` with the server's answer to each Hello.
+    /// After a refusal there is nobody to report to, so it stops its attempts and returns.
+    pub async fn run(mut self, shutdown_grace: Duration, answered: impl Fn(Result<(), Status>)) {
+        let (attempts, shutdown, stop_grace) =
+            (self.attempts.clone(), self.shutdown.clone(), self.stop_grace);
+        let out_of_time = async {
+            shutdown.cancelled().await;
+            sleep(shutdown_grace).await;
+            interrupt(&attempts, stop_grace).await;
+            sleep(LAST_WORDS).await;
+        };
+        let refusal = tokio::select! {
+            result = self.stay_connected(&answered) => result.err(),
+            () = out_of_time => None,
+        };
+        if let Some(status) = refusal {
+            answered(Err(status));
+            interrupt(&attempts, stop_grace).await;
+        }
+    }
+
+    async fn stay_connected(
+        &mut self,
+        answered: &impl Fn(Result<(), Status>),
+    ) -> Result<(), Status> {
+        let mut pause = FIRST_PAUSE;
+        while !self.is_drained() {
+            let result = match self.connect().await {
+                Ok((requests, responses)) => {
+                    answered(Ok(()));
+                    if pause > FIRST_PAUSE {
+                        tracing::info!(worker = self.hello.name, "connected to the server");
+                    }
+                    pause = FIRST_PAUSE;
+                    self.exchange(requests, responses).await
+                }
+                Err(status) => Err(status),
+            };
+            let Err(status) = result else { continue };
+            if is_refusal(&status) {
+                return Err(status);
+            }
+            if self.is_drained() {
+                break;
+            }
+            if pause == FIRST_PAUSE {
+                let (worker, error) = (&self.hello.name, status.message());
+                tracing::warn!(worker, error, "out of touch with the server; trying again");
+            }
+            let longest = LONGEST_PAUSE.min(self.lease / 10);
+            sleep(pause.min(longest).mul_f64(rand::random_range(0.5..=1.0))).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        Ok(())
+    }
+
+    fn is_drained(&self) -> bool {
+        self.shutdown.is_cancelled() && self.attempts.lock().is_empty()
+    }
+
+    /// Opens a stream and takes the answer to its Hello.
+    async fn connect(&mut self) -> Result<(Sender<WorkRequest>, Streaming<WorkResponse>), Status> {
+        let resume = self.attempts.lock().keys().cloned().collect();
+        let first = WorkRequest {
+            hello: Some(Hello { resume, ..self.hello.clone() }),
+            reports: Vec::new(),
+            drain: self.shutdown.is_cancelled(),
+        };
+        let (requests, receiver) = mpsc::channel(1);
+        requests.try_send(first).expect("a new channel has room");
+        let mut workers = self.link.client.workers();
+        let open = async {
+            let mut responses = workers.work(ReceiverStream::new(receiver)).await?.into_inner();
+            let answer = responses.message().await?.ok_or_else(ended)?;
+            Ok::<_, Status>((answer, responses))
+        };
+        let patience = self.longest_silence().max(LEAST_TIME_TO_CONNECT);
+        let (answer, responses) = timeout(patience, open).await.map_err(|_| silent())??;
+        self.attempts.lock().values().for_each(Attempt::repeat_outcome);
+        self.receive(answer);
+        Ok((requests, responses))
+    }
+
+    /// Reports and listens until the stream breaks, or a shutdown has nothing left to wait for.
+    async fn exchange(
+        &mut self,
+        requests: Sender<WorkRequest>,
+        mut responses: Streaming<WorkResponse>,
+    ) -> Result<(), Status> {
+        let shutdown = self.shutdown.clone();
+        let mut shutdown = pin!(shutdown.cancelled());
+        let mut silence = pin!(sleep(self.longest_silence()));
+        let mut heartbeat = tokio::time::interval(self.lease / 5);
+        heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        heartbeat.reset();
+        // Set while a request waits for room on the stream. Its reports are gathered only once it
+        // has some, so a busy stream gets larger batches with no timer.
+        let mut due = false;
+        let mut first = None;
+        let mut drain = false;
+        let result = loop {
+            if drain && !due && self.is_drained() {
+                break Ok(());
+            }
+            tokio::select! {
+                biased;
+                Ok(permit) = requests.reserve(), if due => {
+                    permit.send(self.gather(first.take(), drain));
+                    due = false;
+                }
+                () = &mut shutdown, if !drain => (drain, due) = (true, true),
+                _ = heartbeat.tick() => {
+                    if !self.attempts.lock().is_empty() {
+                        self.pool.nudge();
+                    }
+                    due = true;
+                }
+                response = responses.message() => match response {
+                    Ok(Some(response)) => {
+                        self.receive(response);
+                        silence.as_mut().reset(Instant::now() + self.longest_silence());
+                    }
+                    Ok(None) => break Err(ended()),
+                    Err(status) => break Err(status),
+                },
+                () = &mut silence => break Err(silent()),
+                attempt = self.outbox.recv(), if !due => (first, due) = (attempt, true),
+            }
+        };
+        if let Some(attempt) = first {
+            let _ = self.link.outbox.send(attempt);
+        }
+        result?;
+        drop(requests);
+        // Assignments may have crossed the drain on the wire. If so they run, on a new stream.
+        let _: Result<Option<Infallible>, _> = timeout(LAST_WORDS, async {
+            loop {
+                self.receive(responses.message().await.ok()??);
+            }
+        })
+        .await;
+        Ok(())
+    }
+
+    /// The server speaks every third of a lease, and half leaves time to reach another node.
+    fn longest_silence(&self) -> Duration {
+        self.lease / 2
+    }
+
+    fn gather(&mut self, mut first: Option<Arc<Attempt>>, drain: bool) -> WorkRequest {
+        let mut reports = Vec::with_capacity(self.outbox.len() + 1);
+        let mut bytes = 0;
+        while bytes < BATCH_BYTES
+            && let Some(attempt) = first.take().or_else(|| self.outbox.try_recv().ok())
+        {
+            let report = attempt.take_report();
+            bytes += report.encoded_len();
+            reports.push(report);
+        }
+        WorkRequest { hello: None, reports, drain }
+    }
+
+    fn receive(&mut self, response: WorkResponse) {
+        if let Some(lease) = response.lease.and_then(|lease| Duration::try_from(lease).ok()) {
+            self.lease = lease.max(FIRST_PAUSE);
+        }
+        let mut attempts = self.attempts.lock();
+        for id in response.settled {
+            // One that is settled while it runs is no longer ours, but has a slot to give back.
+            if let Some(attempt) = attempts.remove(&id).filter(|attempt| !attempt.is_finished()) {
+                attempt.stop(FailureReason::WorkerLost);
+                attempts.insert(id, attempt);
+            }
+        }
+        let mut batch = Vec::with_capacity(response.assignments.len());
+        for mut assignment in response.assignments {
+            attempts.entry(assignment.attempt_id.clone()).or_insert_with(|| {
+                let input = assignment.payload.take().unwrap_or_default();
+                let attempt = Attempt::new(assignment, self.link.clone());
+                batch.push((attempt.clone(), input));
+                attempt
+            });
+        }
+        for stop in response.stops {
+            if let Some(attempt) = attempts.get(&stop.attempt_id) {
+                attempt.stop(stop.reason());
+            }
+        }
+        if !batch.is_empty() {
+            self.pool.start(batch);
+        }
+    }
+}
+
+/// Stops every attempt, and gives each an outcome even if its thread never returns.
+async fn interrupt(attempts: &Attempts, stop_grace: Duration) {
+    let deadline = Instant::now() + stop_grace + LAST_WORDS;
+    loop {
+        let running: Vec<_> =
+            attempts.lock().values().filter(|attempt| !attempt.is_finished()).cloned().collect();
+        if running.is_empty() {
+            return;
+        }
+        for attempt in running {
+            attempt.stop(FailureReason::Interrupted);
+            if Instant::now() >= deadline {
+                attempt.finish(Err(monitor::stopped(FailureReason::Interrupted)));
+            }
+        }
+        sleep(FIRST_PAUSE).await;
+    }
+}
+
+/// Whether the same Hello would always get the same answer.
+fn is_refusal(status: &Status) -> bool {
+    use Code::*;
+    matches!(
+        status.code(),
+        Unauthenticated | PermissionDenied | InvalidArgument | NotFound | Unimplemented
+    )
+}
+
+fn ended() -> Status {
+    Status::unavailable("the server ended the stream")
+}
+
+fn silent() -> Status {
+    Status::unavailable("the server is silent")
+}
