@@ -12,7 +12,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Paces the tries of one call, and ends them once an outage has lasted too long.
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     limit: Duration,
     outage_start: Option<Instant>,
 }
@@ -39,7 +39,7 @@ impl Backoff {
 }
 
 impl Client {
-    pub(super) fn backoff(&self) -> Backoff {
+    pub(crate) fn backoff(&self) -> Backoff {
         Backoff { limit: self.retry_for, outage_start: None }
     }
 

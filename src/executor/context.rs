@@ -1,16 +1,19 @@
 //! What a handler can see and do while it runs.
 
-use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fmt, path::Path, sync::Arc, time::Duration};
 
-use futures::Stream;
+use futures::{Stream, TryStreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{TaskError, attempt::Attempt, payload, transfer};
+use super::{TaskError, attempt::Attempt, payload, upload};
 use crate::{
-    Client, limits,
-    proto::{FailureReason, File, Payload, Progress, Task, task},
+    Client, client, limits,
+    proto::{FailureReason, File, Filter, ListRequest, Payload, Progress, Task, task},
 };
+
+/// How long a call for files or other tasks waits for a server that is away.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(10 * 60);
 
 /// A handler's view of its attempt. Clones share it.
 #[derive(Clone)]
@@ -123,7 +126,7 @@ impl Context {
     /// Adds the file at `path` as the result file `name`, starting over if the server is away.
     /// Its content type follows from the name.
     pub async fn upload_file(&self, name: &str, path: impl AsRef<Path>) -> Result<File, TaskError> {
-        transfer::upload_file(self, name, path.as_ref()).await
+        upload::file(self, name, path.as_ref()).await
     }
 
     /// Streams `content` into the result file `name`.
@@ -131,14 +134,14 @@ impl Context {
     /// A stream cannot be read twice, so this fails if the server goes away meanwhile. Return that
     /// error, since part of the file may have been stored.
     pub async fn upload(&self, name: &str, content: impl AsyncRead) -> Result<File, TaskError> {
-        transfer::upload(self, name, content).await
+        upload::stream(self, name, content).await
     }
 
     /// A task that this one waited for, with its state, result or failure, and list of files.
     ///
     /// Within a schedule's firing, `id` may be a step's name.
     pub async fn dependency(&self, id: &str) -> Result<Task, TaskError> {
-        transfer::get(self, self.dependency_id(id)).await
+        self.call(self.patient_client().get(self.dependency_id(id))).await
     }
 
     /// The JSON result of a [`dependency`](Self::dependency), which must have succeeded.
@@ -149,20 +152,21 @@ impl Context {
         }
     }
 
-    /// Streams the result file `name` of a [`dependency`](Self::dependency) into `to`, and returns
-    /// its size.
+    /// Streams the result file `name` of a [`dependency`](Self::dependency) or child into `to`.
     pub async fn download(
         &self,
-        id: &str,
+        task: &Task,
         name: &str,
-        to: impl AsyncWrite,
-    ) -> Result<u64, TaskError> {
-        transfer::download(self, self.dependency_id(id), name, to).await
+        to: impl AsyncWrite + Unpin,
+    ) -> Result<(), TaskError> {
+        self.call(self.patient_client().download(task, name, to)).await
     }
 
     /// The task's children with their payloads and results, newest first, fetched a page at a time.
-    pub fn children(&self) -> impl Stream<Item = Result<Task, TaskError>> + Unpin + Send + '_ {
-        Box::pin(transfer::children(self))
+    pub fn children(&self) -> impl Stream<Item = Result<Task, TaskError>> + Unpin + use<> {
+        let filter = Some(Filter { parent_id: Some(self.task_id().into()), ..Filter::default() });
+        let request = ListRequest { filter, page_size: 1_000, full: true, ..Default::default() };
+        Box::pin(self.patient_client().list(request).err_into())
     }
 
     /// Awaits `future` from a blocking handler, as in `context.block_on(context.upload_file(..))`.
@@ -172,6 +176,18 @@ impl Context {
     /// In an async handler, or on a thread that the handler started.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         tokio::runtime::Handle::current().block_on(future)
+    }
+
+    /// Waits out a restart of the server, as the Work stream does.
+    pub(super) fn patient_client(&self) -> Client {
+        self.client().clone().retry_for(LONGEST_OUTAGE)
+    }
+
+    async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<T, client::Error>>,
+    ) -> Result<T, TaskError> {
+        Ok(self.until_stopped(call).await??)
     }
 
     /// A dependency's step name if it belongs to this task's firing, and otherwise its id.

@@ -29,7 +29,7 @@ mod payload;
 mod session;
 mod template;
 pub(crate) mod trace;
-mod transfer;
+mod upload;
 mod worker;
 
 pub use context::Context;

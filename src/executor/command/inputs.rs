@@ -43,7 +43,9 @@ async fn dependency(context: &Context, id: &str, inputs: &Path) -> Result<(), Ta
     };
     fs::write(folder.join("result"), result).await?;
     for file in &task.files {
-        context.download(id, &file.name, File::create(inside(&files, &file.name)?).await?).await?;
+        context
+            .download(&task, &file.name, File::create(inside(&files, &file.name)?).await?)
+            .await?;
     }
     Ok(())
 }
