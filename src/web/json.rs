@@ -15,11 +15,11 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::timeout,
 };
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::{
     bridge::{self, Bridge, Way},
-    error::{HttpError, invalid},
+    error::{HttpError, invalid, refusal},
 };
 use crate::{limits, proto::JSON};
 
@@ -68,7 +68,8 @@ async fn read(
         json.extend_from_slice(&chunk);
         while json.len() > STEP_BYTES * (taken.len() + 1) {
             taken.push(room.try_acquire_many(STEP_BYTES as u32).map_err(|_| {
-                Status::unavailable("too many large JSON requests are under way; try again")
+                let message = "too many large JSON requests are under way; try again";
+                refusal(Code::Unavailable, "OVERLOADED", message)
             })?);
         }
     }

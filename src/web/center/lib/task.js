@@ -1,0 +1,65 @@
+// What a task's fields mean, in words.
+
+import { relative } from "./format.js";
+
+/** @import { Failure, State, Task } from "./types.js" */
+
+/** @type {State[]} */
+export const STATES = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
+
+/**
+ * For each reason to wait: a few words, and what would get the task going.
+ * @type {Record<string, [string, string]>}
+ */
+const WAITS = {
+  HELD: ["Held", "It starts once it is released."],
+  DELAYED: ["Delayed", "It was submitted to start later."],
+  BACKOFF: ["Backing off", "Its last attempt did not succeed, and it will be tried again."],
+  DEPENDENCIES: ["Waiting for other tasks", "Its dependencies and children must finish first."],
+  QUEUE_PAUSED: ["Queue is paused", "Resume the queue to let it start."],
+  CONCURRENCY_LIMIT: ["At the concurrency limit", "The queue runs as many at once as it may."],
+  RATE_LIMIT: ["At the rate limit", "The queue's rate, or a similar task's snooze, holds it back."],
+  NO_WORKER: ["No worker for this kind", "Start a worker that serves it, or check the spelling."],
+  WORKERS_BUSY: ["All workers are busy", "It starts when a slot is free. More workers would help."],
+  KEY_LIMIT: ["At its key's limit", "Other tasks with the same key are using its share."],
+};
+
+/** @type {Record<string, string>} */
+const FAILURES = {
+  CRASHED: "Crashed",
+  TIMED_OUT: "Timed out",
+  WORKER_LOST: "Worker lost",
+  CANCELLED: "Cancelled",
+  DEPENDENCY_FAILED: "A task that it needs did not succeed",
+  INTERRUPTED: "Interrupted by a shutdown",
+  SNOOZED: "Snoozed",
+};
+
+/** @param {Task} task */
+export const stateOf = (task) => /** @type {State} */ (task.state.slice(6).toLowerCase());
+
+/** @param {string} state */
+export const stateName = (state) => `STATE_${state.toUpperCase()}`;
+
+/** @param {Task} task */
+export const isFinal = (task) => STATES.indexOf(stateOf(task)) > 2;
+
+/** @param {Task} task */
+export const titleOf = ({ spec, id }) => spec?.title || spec?.labels?.step || spec?.kind || id;
+
+/** @param {Task} task */
+export function waitOf(task) {
+  const words = WAITS[task.waitReason?.replace("WAIT_REASON_", "") ?? ""];
+  const due = task.nextRunTime ? `, starts ${relative(task.nextRunTime)}` : "";
+  return words && { reason: words[0] + due, advice: words[1] };
+}
+
+/** @param {Failure} failure */
+export const failureOf = ({ reason = "" }) =>
+  FAILURES[reason.replace("FAILURE_REASON_", "")] ?? "Failed";
+
+/** @param {string} id */
+export const taskLink = (id) => `#/task?${new URLSearchParams({ id })}`;
+
+/** @param {Record<string, string>} filter */
+export const tasksLink = (filter) => `#/tasks?${new URLSearchParams(filter)}`;

@@ -1,0 +1,143 @@
+// The parts of taskyard.v1 that the pages use, as protobuf JSON: a field at its default is left
+// out, and 64-bit integers, times and durations are strings.
+
+export type State = "waiting" | "queued" | "running" | "succeeded" | "failed" | "cancelled";
+export type Counts = Partial<Record<State, string>>;
+export type Payload = { text?: string; data?: string; contentType?: string };
+export type Failure = { reason?: string; message?: string; permanent?: boolean };
+export type File = { name: string; size?: string; downloadPath: string };
+export type Rate = { limit?: number; per?: string; burst?: number };
+
+export interface TaskSpec {
+  id?: string;
+  kind?: string;
+  title?: string;
+  queue?: string;
+  key?: string;
+  priority?: number;
+  labels?: Record<string, string>;
+  payload?: Payload;
+  timeout?: string;
+  retry?: { maxAttempts?: number };
+  dependsOn?: string[];
+  parentId?: string;
+  onFinish?: string;
+}
+
+export interface Attempt {
+  number: number;
+  worker?: string;
+  startTime: string;
+  endTime?: string;
+  failure?: Failure;
+}
+
+export interface Task {
+  id: string;
+  spec?: TaskSpec;
+  state: string;
+  waitReason?: string;
+  progress?: { done?: string; total?: string; message?: string };
+  result?: Payload;
+  failure?: Failure;
+  revision?: string;
+  createTime: string;
+  startTime?: string;
+  endTime?: string;
+  cancelTime?: string;
+  nextRunTime?: string;
+  attempts?: Attempt[];
+  files?: File[];
+  children?: Counts;
+}
+
+export interface Filter {
+  queue?: string;
+  kind?: string;
+  key?: string;
+  parentId?: string;
+  states?: string[];
+  labels?: Record<string, string>;
+  createdAfter?: string;
+  createdBefore?: string;
+}
+
+export interface QueueSettings {
+  paused?: boolean;
+  concurrency?: number;
+  maxConcurrency?: number;
+  keepAlive?: string;
+  capacity?: string;
+  whenFull?: string;
+  rate?: Rate;
+  keyConcurrency?: number;
+  keyRate?: Rate;
+  keyCapacity?: string;
+  retention?: string;
+}
+
+export interface Queue {
+  name: string;
+  settings?: QueueSettings;
+  counts?: Counts;
+  currentConcurrency?: number;
+  oldestQueuedAge?: string;
+}
+
+export interface Schedule {
+  name: string;
+  cron: string;
+  timeZone?: string;
+  tasks?: TaskSpec[];
+  paused?: boolean;
+  nextTimes?: string[];
+  lastFireTime?: string;
+}
+
+export interface Worker {
+  name?: string;
+  kinds?: string[];
+  queues?: string[];
+  slots?: number;
+  running?: number;
+  lastSeenTime?: string;
+}
+
+export interface Replies {
+  "TaskService/Submit": { task: Task; duplicate?: boolean };
+  "TaskService/Get": { task: Task };
+  "TaskService/List": { tasks?: Task[]; nextPageToken?: string };
+  "TaskService/Release": object;
+  "TaskService/Cancel": { count?: string };
+  "TaskService/Retry": { count?: string };
+  "TaskService/Delete": { count?: string };
+  "TaskService/Share": { path: string; token: string; expireTime: string };
+  "QueueService/ListQueues": { queues?: Queue[]; nextPageToken?: string };
+  "QueueService/UpdateQueue": object;
+  "QueueService/DeleteQueue": object;
+  "ScheduleService/ListSchedules": { schedules?: Schedule[]; nextPageToken?: string };
+  "ScheduleService/GetSchedule": { schedule: Schedule };
+  "ScheduleService/PutSchedule": object;
+  "ScheduleService/TriggerSchedule": { taskId: string };
+  "ScheduleService/DeleteSchedule": object;
+  "WorkerService/ListWorkers": { workers?: Worker[]; nextPageToken?: string };
+}
+
+export interface Streams {
+  "TaskService/Watch": { task: Task };
+  "TaskService/WatchMany": { tasks?: Task[] };
+  "TaskService/ReadLog": { attempt?: number; text?: string };
+}
+
+/** What `h` and `patch` take as content. Strings become text nodes, and empty values nothing. */
+export type Content = Node | string | false | undefined | Content[];
+
+/** Where a page draws, and for how long. */
+export interface Page {
+  root: HTMLElement;
+  params: URLSearchParams;
+  /** Aborted when the visitor leaves the page. */
+  signal: AbortSignal;
+  /** Ends the page, and explains this error in its place. */
+  fail(error: unknown): void;
+}
