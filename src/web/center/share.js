@@ -3,7 +3,7 @@
 import { call, is, session } from "./lib/api.js";
 import { h, patch } from "./lib/dom.js";
 import { dateTime } from "./lib/format.js";
-import { follow, poll, within } from "./lib/live.js";
+import { follow, poll, watch, within } from "./lib/live.js";
 import { failureOf, isFinal, stateOf } from "./lib/task.js";
 import { aside, button, empty, heading, notices, when } from "./parts/basics.js";
 import { content, files, progress, runTime, stateBadge } from "./parts/task.js";
@@ -71,9 +71,12 @@ function showOne(id) {
   /** @type {Task | undefined} */
   let task;
   // Keeps the times moving between changes.
-  const redraw = poll(page, async () => (task && draw(item(task)), 1000));
-  follow(page, "TaskService/Watch", { id }, (reply) => {
-    task = reply.task;
+  const redraw = poll(page, async () => {
+    if (task) draw(item(task));
+    return 1000;
+  });
+  watch(page, id, (latest) => {
+    task = latest;
     redraw();
   });
 }
@@ -82,7 +85,7 @@ function showMany() {
   let [pageSize, pause] = [PAGE_SIZE, 10_000];
   const refresh = poll(page, async () => {
     const { tasks, nextPageToken } = await call("TaskService/List", { pageSize }, page.signal);
-    const more = () => ((pageSize = Math.min(pageSize * 2, 1000)), refresh());
+
     draw(
       tasks?.map(item) ??
         empty("tasks", "Nothing here yet", "Tasks appear as soon as they are requested."),
@@ -90,6 +93,11 @@ function showMany() {
     );
     return pause;
   });
+
+  function more() {
+    pageSize *= 2;
+    refresh();
+  }
 
   const watching = within(page);
   let [second, changes] = [0, 0];

@@ -5,6 +5,9 @@
 /** The server's address, which may have a path when a proxy is in front. */
 export const base = new URL("../../", import.meta.url);
 
+/** A read with no answer after this many milliseconds counts as a lost connection. */
+const READ_TIMEOUT = 30_000;
+
 /** Says "signed-out" when the token is refused, and "online" or "offline" after each call. */
 export const session = Object.assign(new EventTarget(), { token: "" });
 
@@ -25,11 +28,12 @@ export class ApiError extends Error {
 export const is = (error, ...statuses) =>
   error instanceof ApiError && statuses.includes(error.status);
 
-/** @param {{ status?: string, message?: string }} [body] Unset when no answer came. */
+/** @param {{ status?: string, message?: string, reason?: string }} [body] Unset when no answer came. */
 function failure(body = {}) {
   const error = new ApiError(body);
+  const lost = is(error, "UNAVAILABLE") && body.reason !== "OVERLOADED";
+  session.dispatchEvent(new Event(lost ? "offline" : "online"));
   if (is(error, "UNAUTHENTICATED")) session.dispatchEvent(new Event("signed-out"));
-  if (is(error, "UNAVAILABLE")) session.dispatchEvent(new Event("offline"));
   return error;
 }
 
@@ -38,7 +42,7 @@ function failure(body = {}) {
  * @template {keyof Replies} M
  * @param {M} method
  * @param {object} request
- * @param {AbortSignal} [signal]
+ * @param {AbortSignal} [signal] Given for a read that is safe to give up on.
  * @returns {Promise<Replies[M]>}
  */
 export async function call(method, request, signal) {
@@ -47,7 +51,13 @@ export async function call(method, request, signal) {
   let response, body;
   try {
     const url = new URL(`taskyard.v1.${method}`, base);
-    response = await fetch(url, { method: "POST", headers, body: JSON.stringify(request), signal });
+    const patience = signal && AbortSignal.any([signal, AbortSignal.timeout(READ_TIMEOUT)]);
+    response = await fetch(url, {
+      method: "POST",
+      headers,
+      body: JSON.stringify(request),
+      signal: patience,
+    });
     body = await response.json();
   } catch {
     signal?.throwIfAborted();

@@ -117,11 +117,12 @@ export function indented(text) {
     return text;
   }
   let depth = 0;
-  const newline = () => "\n" + "  ".repeat(Math.min(depth, 20));
+  /** @param {number} level */
+  const newline = (level) => "\n" + "  ".repeat(Math.min(level, 20));
   return text.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
-    if (token === "{" || token === "[") return (depth++, token + newline());
-    if (token === "}" || token === "]") return (depth--, newline() + token);
-    if (token === ",") return token + newline();
+    if (token === "{" || token === "[") return token + newline(++depth);
+    if (token === "}" || token === "]") return newline(--depth) + token;
+    if (token === ",") return token + newline(depth);
     return token === ":" ? ": " : token.trim();
   });
 }

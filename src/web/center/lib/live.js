@@ -2,7 +2,7 @@
 
 import { is, stream } from "./api.js";
 
-/** @import { Page, Streams } from "./types.js" */
+/** @import { Page, Streams, Task } from "./types.js" */
 /** @typedef {Pick<Page, "signal" | "fail">} Scope */
 
 /** However often a poll is asked to hurry, it rests this many milliseconds between two runs. */
@@ -61,6 +61,20 @@ export function poll(scope, step) {
  */
 export const follow = (scope, method, request, receive) =>
   persist(scope, () => stream(method, request, scope.signal, receive));
+
+/**
+ * Hears of each change to one task. A watch ends with its task, so it is opened again now and then
+ * in case someone has retried it.
+ * @param {Scope} scope
+ * @param {string} id
+ * @param {(task: Task) => void} receive
+ * @returns {() => void} Opens it again at once.
+ */
+export const watch = (scope, id, receive) =>
+  poll(scope, async () => {
+    await stream("TaskService/Watch", { id }, scope.signal, ({ task }) => receive(task));
+    return 10_000;
+  });
 
 /**
  * A scope that ends with `outer`, or sooner when told to.

@@ -46,7 +46,7 @@ export function queuesPage(page) {
         button("New queue", () => editQueue(undefined, refresh)),
       ),
       totals(queues),
-      card("Tasks finished a second", chart()),
+      card("Throughput", chart()),
       rows.length
         ? table("Queues", columns, rows)
         : empty("queues", "No queues", "None of this token's queues exists yet."),
@@ -87,7 +87,7 @@ function totals(queues) {
     { class: "tiles" },
     tile("Queued", sum("queued"), "queued"),
     tile("Running", sum("running"), "running"),
-    tile("Finished a second", rounded(currentRate()), "succeeded"),
+    tile("Finished per second", rounded(currentRate()), "succeeded"),
     tile("Failed", sum("failed"), "failed"),
   );
 }

@@ -63,7 +63,7 @@ function row({ name, cron, timeZone, tasks = [], paused, nextTimes = [], lastFir
     [
       h("a", { class: "name", href: runs }, name),
       paused && badge("paused", "waiting"),
-      aside(h("code", {}, cron), ` ${timeZone ?? "UTC"}`),
+      aside(h("code", {}, cron), ` · ${timeZone ?? "UTC"}`),
     ],
     chips(tasks.map((step) => step.id ?? step.kind ?? "")),
     when(lastFireTime) ?? "Never",

@@ -3,7 +3,7 @@
 import { call } from "../lib/api.js";
 import { h, patch, svg } from "../lib/dom.js";
 import { count, dateTime, elapsed, span, writeDuration } from "../lib/format.js";
-import { follow, poll } from "../lib/live.js";
+import { poll, watch } from "../lib/live.js";
 import {
   STATES,
   failureOf,
@@ -39,13 +39,19 @@ export function taskPage(page) {
   /** @param {string} verb */
   function changed(verb) {
     if (verb === "Delete") location.hash = "#/tasks";
-    // A finished task's streams have ended, so the page starts over.
-    if (verb === "Retry") dispatchEvent(new Event("hashchange"));
+    else rewatch();
   }
 
   /** @param {Task} latest */
   function draw(latest) {
-    if (task && BigInt(latest.revision ?? 0) < BigInt(task.revision ?? 0)) return;
+    const same = task?.createTime === latest.createTime;
+    if (same && BigInt(latest.revision ?? 0) < BigInt(task?.revision ?? 0)) return;
+    if (task && isFinal(task) && latest.revision !== task.revision) {
+      // It was retried, so what had finished may be running again.
+      around.clear();
+      log.reopen();
+      refresh();
+    }
     // Only Get brings the payload.
     task = { ...latest, spec: { ...task?.spec, ...latest.spec } };
     document.title = `${titleOf(task)} · Taskyard`;
@@ -83,13 +89,13 @@ export function taskPage(page) {
     log.update(task);
   }
 
-  poll(page, async () => {
+  let rewatch = () => {};
+  const refresh = poll(page, async () => {
+    const first = !task;
     // Why a task is queued changes without a revision, so the watch does not tell.
-    if (!task || stateOf(task) === "queued") {
-      const watched = Boolean(task);
+    if (!task || stateOf(task) === "queued")
       draw((await call("TaskService/Get", { id }, page.signal)).task);
-      if (!watched) follow(page, "TaskService/Watch", { id }, (reply) => draw(reply.task));
-    }
+    if (first) rewatch = watch(page, id, draw);
     if (task) around = await neighbours(task, around, page.signal);
     if (task) draw(task);
     return [...around.values()].every(isFinal) ? 10_000 : 1000;

@@ -33,6 +33,8 @@ export function tasksPage(page) {
   function show(params) {
     history.replaceState(null, "", params.size ? `#/tasks?${params}` : "#/tasks");
     listing.end();
+    // At once, since the buttons there act on the old filter.
+    results.replaceChildren();
     listing = within({ ...page, fail });
     try {
       list(listing, results, toFilter(params), params.size > 0);
@@ -92,35 +94,46 @@ function list(scope, root, filter, filtered) {
     const held = shown.length > 0 && Date.now() < heldUntil;
     shown = held ? shown.map((old) => tasks.find(({ id }) => id === old.id) ?? old) : tasks;
 
-    const older = () =>
-      tokens.at(-1) !== nextPageToken && (tokens.push(nextPageToken ?? ""), changed());
-    const newer = () => tokens.length > 1 && (tokens.pop(), changed());
     const columns = ["Task", "State", "Progress", "Created", "Ran for", "Actions"];
     patch(
       root,
       shown.length
-        ? table(
-            "Tasks",
-            columns,
-            shown.map((task) => row(task, changed)),
-          )
+        ? [
+            bulkActions(filter, filtered, changed),
+            table(
+              "Tasks",
+              columns,
+              shown.map((task) => row(task, changed)),
+            ),
+          ]
         : nothing(filtered),
-      (shown.length > 0 || tokens.length > 1) &&
-        h(
-          "div",
-          { class: "toolbar" },
-          bulkActions(filter, filtered, changed),
-          h(
-            "nav",
-            { class: "actions", "aria-label": "Pages" },
-            h("span", { class: "muted" }, `Page ${tokens.length}`),
-            button("Newer", newer, { disabled: tokens.length === 1 }),
-            button("Older", older, { disabled: !nextPageToken }),
-          ),
-        ),
+      (nextPageToken || tokens.length > 1) && pager(tokens, nextPageToken, changed),
     );
     return shown.some((task) => stateOf(task) === "running") ? 400 : 1000;
   });
+}
+
+/**
+ * @param {string[]} tokens
+ * @param {string | undefined} next
+ * @param {() => void} changed
+ */
+function pager(tokens, next, changed) {
+  const number = tokens.length;
+  /** @param {number} step */
+  function turn(step) {
+    if (tokens.length !== number) return;
+    if (step > 0) tokens.push(next ?? "");
+    else tokens.pop();
+    changed();
+  }
+  return h(
+    "nav",
+    { class: "actions", "aria-label": "Pages" },
+    button("Newer", () => turn(-1), { disabled: number === 1 }),
+    button("Older", () => turn(1), { disabled: !next }),
+    h("span", { class: "muted" }, `Page ${number}`),
+  );
 }
 
 /** @param {boolean} filtered */

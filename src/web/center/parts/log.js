@@ -29,6 +29,7 @@ export function logCard(page, id) {
     reading.end();
     reading = within({ ...page, fail: (error) => text.replaceChildren(explain(error)) });
     text.replaceChildren();
+    if (element.hidden) return;
     let [attempt, size] = [0, 0];
     const request = { id, attempt: Number(choice.value), follow: true };
     follow(reading, "TaskService/ReadLog", request, (reply, first) => {
@@ -62,5 +63,5 @@ export function logCard(page, id) {
       read();
     }
   }
-  return { element, update };
+  return { element, update, reopen: read };
 }

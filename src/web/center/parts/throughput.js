@@ -17,17 +17,17 @@ const BARS = WINDOW / BAR;
 let last = new Map();
 /**
  * The rates of all queues together, oldest first.
- * @type {Sample[]}
+ * @type {(Sample & { since: number })[]}
  */
 let rates = [];
 
 /** @param {Queue[]} queues */
 export function record(queues) {
   const time = Date.now();
-  const rate = { time, succeeded: 0, failed: 0 };
+  const rate = { since: time, time, succeeded: 0, failed: 0 };
   const before = last;
   last = new Map();
-  let compared = false;
+
   for (const { name, counts } of queues) {
     const now = {
       time,
@@ -37,13 +37,13 @@ export function record(queues) {
     const old = before.get(name);
     last.set(name, now);
     if (!old || old.time >= time) continue;
-    compared = true;
+    rate.since = old.time;
     for (const state of /** @type {const} */ (["succeeded", "failed"])) {
       // A count falls when tasks are deleted or retried.
       rate[state] += (Math.max(0, now[state] - old[state]) * 1000) / (time - old.time);
     }
   }
-  if (compared) rates = [...rates.filter((it) => it.time > time - WINDOW - BAR), rate];
+  if (rate.since < time) rates = [...rates.filter((it) => it.time > time - WINDOW - BAR), rate];
 }
 
 /** @param {Sample[]} samples */
@@ -67,9 +67,11 @@ function roundUp(peak) {
 
 export function chart() {
   const newest = Math.floor((rates.at(-1)?.time ?? 0) / BAR);
-  const bars = Array.from({ length: BARS }, (_, at) =>
-    mean(rates.filter(({ time }) => Math.floor(time / BAR) === newest - BARS + 1 + at)),
-  );
+  const bars = Array.from({ length: BARS }, (_, at) => {
+    const start = (newest - BARS + 1 + at) * BAR;
+    // The time spent on another page gets its average.
+    return mean(rates.filter(({ since, time }) => since < start + BAR && time >= start));
+  });
   const peak = Math.max(...bars.map((bar) => bar.succeeded + bar.failed));
   const top = roundUp(peak);
 
@@ -113,7 +115,7 @@ export function chart() {
       "div",
       { class: "times" },
       h("span", {}, "2m ago"),
-      h("span", {}, "1m ago"),
+      h("span", {}, "tasks finished per second"),
       h("span", {}, "now"),
     ),
   );
