@@ -5,3 +5,5 @@
 
 #[macro_use]
 pub mod support;
+
+mod conformance;

@@ -26,6 +26,7 @@ mod macros;
 
 mod api;
 mod database;
+mod load;
 mod messages;
 mod node;
 pub mod outside;
@@ -33,10 +34,11 @@ mod proxy;
 mod wait;
 mod worker;
 
-pub use std::time::Duration;
+pub use std::time::{Duration, SystemTime};
 
 pub use api::*;
 pub use database::*;
+pub use load::*;
 pub use messages::*;
 pub use node::*;
 pub use proxy::*;

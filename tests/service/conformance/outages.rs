@@ -1,0 +1,229 @@
+//! A database that goes away, and nodes that die under load.
+
+use std::{
+    cell::Cell,
+    process::{Child, Command, Stdio},
+};
+
+use futures::future::join_all;
+use rustix::process::{Pid, Signal, kill_process};
+use tonic_health::pb::{health_check_response::ServingStatus, health_client::HealthClient};
+
+use super::*;
+
+/// Waits until both `/readyz` and gRPC health give this answer.
+async fn becomes_ready(node: &Node, ready: bool) {
+    eventually(&format!("readiness to be {ready}"), async || {
+        let request = tonic_health::pb::HealthCheckRequest::default();
+        let health = HealthClient::new(node.channel.clone()).check(request).await.unwrap();
+        let page = http_client().get(node.url("/readyz")).send().await.unwrap();
+        [health.get_ref().status() == ServingStatus::Serving, page.status() == 200] == [ready; 2]
+    })
+    .await;
+    assert_eq!(http_client().get(node.url("/healthz")).send().await.unwrap().status(), 200);
+}
+
+async fn rides_out(db: Database, outage: fn(&Proxy)) {
+    let (proxied, proxy) = db.behind_proxy().await;
+    let (node, other) = tokio::join!(proxied.serve(""), db.serve(""));
+    node.submit(msg! {"id": "watched", "kind": "idle"}).await;
+    let watch = node.try_watch(msg! {"id": "watched"}).await.unwrap();
+    let _worker = eager_worker(&[&node], 1);
+
+    outage(&proxy);
+    let (submit, list, ()) = tokio::join!(
+        node.try_submit(job("a")),
+        node.try_list(msg! {}),
+        becomes_ready(&node, false)
+    );
+    refused(submit, Code::Unavailable, "DATABASE_UNAVAILABLE");
+    refused(list, Code::Unavailable, "DATABASE_UNAVAILABLE");
+    other.cancel("watched").await;
+    other.submit(job("b")).await;
+
+    proxy.restore();
+    becomes_ready(&node, true).await;
+    assert_eq!(other.finished("b").await.state(), State::Succeeded);
+    let last = rest(watch).await.unwrap().pop().unwrap();
+    assert_eq!(last.task.unwrap().state(), State::Cancelled);
+    assert!(!node.server_log().contains(db.url.unwrap().password().unwrap()));
+}
+
+on_server_databases!(work_and_watches_resume_after_connections_are_cut);
+async fn work_and_watches_resume_after_connections_are_cut(db: Database) {
+    rides_out(db, Proxy::cut).await;
+}
+
+on_server_databases!(work_and_watches_resume_after_a_black_hole);
+async fn work_and_watches_resume_after_a_black_hole(db: Database) {
+    rides_out(db, Proxy::black_hole).await;
+}
+
+on_server_databases!(handlers_carry_on_through_an_outage_longer_than_a_lease);
+async fn handlers_carry_on_through_an_outage_longer_than_a_lease(db: Database) {
+    let (proxied, proxy) = db.behind_proxy().await;
+    let nodes = proxied.cluster("lease = '2s'").await;
+    let sleeper = |seconds| msg! {"kind": "sleep", "payload": {"json": {"seconds": seconds}}};
+    let ids = nodes[0].batch([1, 5].map(sleeper)).await;
+    nodes[0].reaches(&ids[1], State::Running).await;
+    proxy.cut();
+    tokio::time::sleep(ms(3000)).await;
+    proxy.restore();
+
+    becomes_ready(&nodes[1], true).await;
+    for id in ids {
+        assert_eq!(attempt_failures(&nodes[1].finished(&id).await), [None]);
+    }
+}
+
+on_server_databases!(a_slow_database_only_slows_the_service);
+async fn a_slow_database_only_slows_the_service(db: Database) {
+    let (proxied, proxy) = db.behind_proxy().await;
+    let node = proxied.serve("").await;
+    proxy.delay(ms(20));
+    node.batch(vec![msg! {"kind": "echo"}; 50]).await;
+    assert_eq!(node.drained("default").await, msg! {"succeeded": 50});
+    assert_eq!(starts(&node.list(msg! {}).await).len(), 50);
+}
+
+/// Submits from eight producers, which repeat a failed submit on the next node, for as long as
+/// `faults` lasts. Then checks that each task ended exactly once.
+async fn under_load(nodes: &[Api], faults: impl AsyncFnOnce(&dyn Fn() -> usize)) {
+    let apis: Vec<_> = nodes.iter().collect();
+    let _workers = [eager_worker(&apis, 20), eager_worker(&apis[apis.len() - 1..], 20)];
+    let (acknowledged, done) = (Cell::new(0), Cell::new(false));
+    let producer = async |mut turn: usize| {
+        while !done.get() {
+            let spec = TaskSpec { retry: Some(msg! {"max_attempts": 20}), ..job(&unique()) };
+            while let Err(status) = nodes[turn % nodes.len()].try_submit(spec.clone()).await {
+                // A connection that breaks in mid-call has no status of the server's making.
+                let broken = std::error::Error::source(&status).is_some();
+                assert!(broken || status.code() == Code::Unavailable, "{status}");
+                turn += 1;
+                tokio::time::sleep(ms(20)).await;
+            }
+            acknowledged.set(acknowledged.get() + 1);
+        }
+    };
+    tokio::join!(join_all((0..8).map(producer)), async {
+        faults(&|| acknowledged.get()).await;
+        done.set(true);
+    });
+
+    let survivor = nodes.last().unwrap();
+    eventually("the node to serve", async || survivor.try_list(msg! {}).await.is_ok()).await;
+    assert_eq!(survivor.drained("default").await, msg! {"succeeded": acknowledged.get()});
+    let tasks = survivor.list(msg! {}).await;
+    assert_eq!(tasks.len(), acknowledged.get());
+    for task in &tasks {
+        assert_eq!(result(task), task.attempts.len().to_string());
+        assert_eq!(attempt_failures(task).iter().filter(|failure| failure.is_none()).count(), 1);
+    }
+}
+
+async fn more_tasks(acknowledged: &dyn Fn() -> usize, count: usize) {
+    let target = acknowledged() + count;
+    eventually("more tasks to be acknowledged", async || acknowledged() >= target).await;
+}
+
+fn apis(nodes: &[Node]) -> Vec<Api> {
+    nodes.iter().map(|node| Api::clone(node)).collect()
+}
+
+on_server_databases!(every_task_ends_once_though_nodes_are_killed);
+async fn every_task_ends_once_though_nodes_are_killed(db: Database) {
+    let mut nodes = db.cluster("lease = '2s'").await;
+    under_load(&apis(&nodes), async |acknowledged| {
+        for node in &mut nodes[..2] {
+            more_tasks(acknowledged, 100).await;
+            node.kill().await;
+        }
+        more_tasks(acknowledged, 100).await;
+    })
+    .await;
+}
+
+on_server_databases!(a_commit_of_unknown_outcome_strands_and_doubles_nothing);
+async fn a_commit_of_unknown_outcome_strands_and_doubles_nothing(db: Database) {
+    let (proxied, proxy) = db.behind_proxy().await;
+    let nodes = proxied.cluster("lease = '2s'").await;
+    under_load(&apis(&nodes), async |acknowledged| {
+        for _ in 0..6 {
+            proxy.cut_after("COMMIT").await;
+            more_tasks(acknowledged, 30).await;
+        }
+    })
+    .await;
+}
+
+/// A database server of one test's own, so that it can be crashed.
+struct OwnServer {
+    command: Command,
+    child: Child,
+    crash: Signal,
+}
+
+impl OwnServer {
+    fn start(db: &Database, port: u16) -> Self {
+        let (name, crash) = match db.product {
+            // This ends all its processes at once, with no checkpoint.
+            Product::Postgres => ("postgres", Signal::QUIT),
+            Product::MariaDb => ("mariadb", Signal::KILL),
+            _ => ("mysql", Signal::KILL),
+        };
+        // PostgreSQL may run as another user.
+        let open = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        std::fs::set_permissions(db.dir(), open).unwrap();
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-server"));
+        command.arg(name).arg(db.dir().join(name)).arg(port.to_string());
+        command
+            .env("PATH", outside::variable("TEST_PATH"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        OwnServer { child: command.spawn().unwrap(), command, crash }
+    }
+
+    fn crash(&mut self) {
+        kill_process(Pid::from_child(&self.child), self.crash).unwrap();
+        self.child.wait().unwrap();
+    }
+
+    fn restart(&mut self) {
+        self.crash();
+        self.child = self.command.spawn().unwrap();
+    }
+}
+
+impl Drop for OwnServer {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}
+
+on_server_databases!(every_task_ends_once_though_the_database_crashes);
+async fn every_task_ends_once_though_the_database_crashes(db: Database) {
+    // Below the ports that the kernel gives to connections, so that it stays free for the restart.
+    let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..20_000));
+    let port =
+        ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+    let mut server = OwnServer::start(&db, port);
+    let db = db.with_url(|url| url.set_port(Some(port)).unwrap());
+    let system = db.with_url(|url| {
+        url.set_path(if db.product == Product::Postgres { "postgres" } else { "mysql" })
+    });
+    let url = system.url.as_ref().unwrap().as_str();
+    eventually("the database to start", async || sea_orm::Database::connect(url).await.is_ok())
+        .await;
+    system.execute(&format!("CREATE DATABASE {}", &db.url.as_ref().unwrap().path()[1..])).await;
+
+    let nodes = db.cluster("").await;
+    under_load(&apis(&nodes), async |acknowledged| {
+        more_tasks(acknowledged, 100).await;
+        server.restart();
+        more_tasks(acknowledged, 100).await;
+        for node in &nodes {
+            becomes_ready(node, true).await;
+        }
+    })
+    .await;
+}
