@@ -3,12 +3,27 @@
 
 pub mod client;
 pub mod config;
+#[cfg(feature = "server")]
+mod engine;
 pub mod executor;
+#[cfg(feature = "server")]
+mod grpc;
 pub mod limits;
+#[cfg(feature = "server")]
+#[path = "../migrations/mod.rs"]
+mod migrations;
+#[cfg(feature = "server")]
+mod model;
 pub mod proto;
+#[cfg(feature = "server")]
+mod server;
+#[cfg(feature = "server")]
+mod store;
 #[cfg(feature = "server")]
 pub mod web;
 
 pub use client::Client;
 pub use config::Config;
 pub use executor::{Context, Handlers, TaskError, Worker};
+#[cfg(feature = "server")]
+pub use server::{RunningServer, Server, ServerError};

@@ -1,0 +1,76 @@
+//! Removes finished tasks once they have been kept long enough.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::{Instant, sleep};
+
+use super::{Engine, Result};
+use crate::model::{Board, Name, Seq, Time};
+
+const SLICE: usize = 2_000;
+const INTERVAL: Duration = Duration::from_millis(500);
+
+impl Engine {
+    pub(super) fn retention(&self, board: &Board, queue: &str) -> Duration {
+        board
+            .settings(queue)
+            .and_then(|settings| settings.retention)
+            .unwrap_or(self.settings.retention)
+    }
+}
+
+pub async fn prune(engine: Engine) {
+    // For each queue, a time before which none of its tasks ended.
+    let mut floors = HashMap::default();
+    loop {
+        let began = Instant::now();
+        let removed = engine.prune_queues(&mut floors).await.unwrap_or_else(|refusal| {
+            tracing::debug!("retention must wait: {refusal}");
+            0
+        });
+        // Expired tasks that are still needed are gone over at each pass, which must not take over.
+        sleep(if removed < SLICE { INTERVAL.max(began.elapsed() * 10) } else { INTERVAL / 10 })
+            .await;
+    }
+}
+
+impl Engine {
+    /// Makes one pass, and says how many tasks it removed.
+    async fn prune_queues(&self, floors: &mut HashMap<Name, Time>) -> Result<usize> {
+        let board = self.board().await?;
+        let committed = board.ledger.head().time;
+        let queues: Vec<_> = board
+            .ledger
+            .queues
+            .keys()
+            .map(|queue| (queue.clone(), self.retention(&board, queue)))
+            .collect();
+        drop(board);
+
+        let mut removed = 0;
+        for (queue, retention) in queues {
+            let (floor, cutoff) =
+                (floors.entry(queue.clone()).or_default(), self.now() - retention);
+            if *floor > cutoff || *floor > committed {
+                continue;
+            }
+            let mut after = Some((*floor, Seq::default()));
+            let mut oldest_kept = Time(committed.0 + 1);
+            while let Some(from) = after {
+                let mut page = self.store.reader().finished(&queue, from, SLICE).await?;
+                let expired = page.partition_point(|(ended, _)| *ended <= cutoff);
+                oldest_kept =
+                    page.drain(expired..).map(|(ended, _)| ended).fold(oldest_kept, Time::min);
+                after = page.get(SLICE - 1).copied();
+                if !page.is_empty() {
+                    let kept = self.write(|commit| Box::pin(commit.prune(page))).await?;
+                    removed += expired - kept.len();
+                    oldest_kept = kept.into_iter().fold(oldest_kept, Time::min);
+                }
+            }
+            *floor = oldest_kept;
+        }
+        Ok(removed)
+    }
+}

@@ -1,0 +1,235 @@
+//! Follows every task that matches a filter.
+
+use std::{sync::Arc, time::Duration};
+
+use async_stream::try_stream;
+use foldhash::HashMap;
+use futures::{Stream, StreamExt};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout_at},
+};
+
+use crate::{
+    engine::{Engine, Result, View},
+    model::{Change, Filter, Name, Refusal, Scope, Seq, State, Tag, Task, Time},
+    store::{Order, Results},
+};
+
+/// A reader with this much unread has fallen behind. Readers share the tasks that they hold.
+const UNREAD_BYTES: usize = 48 << 20;
+/// The least time between two updates, in which a task's revisions merge.
+const INTERVAL: Duration = Duration::from_millis(20);
+const PAGE: usize = 500;
+
+pub struct Update {
+    pub tasks: Vec<View>,
+    /// Unset until the opening set has been sent.
+    pub resume_time: Option<Time>,
+}
+
+/// One thing that all of a feed's tasks have, so that a change is offered only to feeds that may want it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Topic {
+    All,
+    Queue(Name),
+    Kind(Name),
+    Tag(Tag),
+    Task(Seq),
+}
+
+impl Topic {
+    fn of(filter: &Filter) -> Option<Topic> {
+        (filter.only.map(Topic::Task))
+            .or_else(|| filter.tags().next().map(Topic::Tag))
+            .or_else(|| filter.queue.as_deref().map(|queue| Topic::Queue(queue.into())))
+            .or_else(|| filter.kind.as_deref().map(|kind| Topic::Kind(kind.into())))
+    }
+
+    fn all_of(task: &Task) -> impl Iterator<Item = Topic> {
+        let own = [
+            Topic::All,
+            Topic::Queue(task.queue().clone()),
+            Topic::Kind(task.spec().kind.clone()),
+            Topic::Task(task.seq),
+        ];
+        own.into_iter().chain(Tag::for_filters(&task.definition).map(Topic::Tag))
+    }
+}
+
+struct Feed {
+    filter: Filter,
+    scope: Scope,
+    unread: Mutex<Unread>,
+    bell: Notify,
+}
+
+#[derive(Default)]
+struct Unread {
+    tasks: HashMap<Seq, Arc<Task>>,
+    bytes: usize,
+    has_fallen_behind: bool,
+}
+
+impl Feed {
+    fn wants(&self, task: &Task) -> bool {
+        self.filter.matches(task) && self.scope.sees(task)
+    }
+
+    fn offer(&self, task: Arc<Task>) {
+        let mut unread = self.unread.lock();
+        if unread.bytes > UNREAD_BYTES {
+            drop(unread);
+            return self.abandon();
+        }
+        let weight = task.weight();
+        if !unread.has_fallen_behind && unread.tasks.insert(task.seq, task).is_none() {
+            unread.bytes += weight;
+            self.bell.notify_one();
+        }
+    }
+
+    fn abandon(&self) {
+        *self.unread.lock() = Unread { has_fallen_behind: true, ..Unread::default() };
+        self.bell.notify_one();
+    }
+
+    fn take(&self) -> Result<Vec<Arc<Task>>> {
+        let unread = std::mem::take(&mut *self.unread.lock());
+        let mut tasks: Vec<_> = unread.tasks.into_values().collect();
+        tasks.sort_unstable_by_key(|task| task.seq);
+        if unread.has_fallen_behind { Err(Refusal::FellBehind) } else { Ok(tasks) }
+    }
+}
+
+#[derive(Default)]
+pub struct Feeds(HashMap<Topic, Vec<Arc<Feed>>>);
+
+impl Feeds {
+    pub(super) fn publish(&self, changes: &[Change]) {
+        if self.0.is_empty() {
+            return;
+        }
+        for Change { task, .. } in changes.iter().filter(|change| change.revised && !change.removed)
+        {
+            let mut light = None;
+            for feed in Topic::all_of(task)
+                .filter_map(|topic| self.0.get(&topic))
+                .flatten()
+                .filter(|feed| feed.wants(task))
+            {
+                let lighten = || {
+                    if task.result_bytes() > 1024 {
+                        Arc::new(task.without_result())
+                    } else {
+                        task.clone()
+                    }
+                };
+                feed.offer(light.get_or_insert_with(lighten).clone());
+            }
+        }
+    }
+
+    pub(super) fn abandon_all(&self) {
+        self.0.values().flatten().for_each(|feed| feed.abandon());
+    }
+}
+
+struct Subscription {
+    engine: Engine,
+    topic: Topic,
+    feed: Arc<Feed>,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let feeds = &mut self.engine.hub.feeds.lock().0;
+        let same_topic = feeds.entry(self.topic.clone()).or_default();
+        same_topic.retain(|feed| !Arc::ptr_eq(feed, &self.feed));
+        if same_topic.is_empty() {
+            feeds.remove(&self.topic);
+        }
+    }
+}
+
+impl Engine {
+    /// Sends the unfinished tasks that match and those finished since `since`, and then each change.
+    pub fn watch_many(
+        &self,
+        filter: Filter,
+        scope: Scope,
+        since: Option<Time>,
+    ) -> impl Stream<Item = Result<Update>> + use<> {
+        let topic =
+            scope.grant.as_deref().and_then(Topic::of).or(Topic::of(&filter)).unwrap_or(Topic::All);
+        let feed = Arc::new(Feed { filter, scope, unread: Mutex::default(), bell: Notify::new() });
+        self.hub.feeds.lock().0.entry(topic.clone()).or_default().push(feed.clone());
+        let subscription = Subscription { engine: self.clone(), topic, feed };
+        try_stream! {
+            let subscription = subscription;
+            let Subscription { engine, feed, .. } = &subscription;
+            let mut opening = std::pin::pin!(engine.opening_set(feed, since));
+            while let Some(seqs) = opening.next().await {
+                let stored = engine.store.reader().tasks(&seqs?, Results::Without).await.map_err(Refusal::from)?;
+                let is_recent = |task: &Task| task.ended().is_none_or(|ended| since.is_some_and(|since| ended >= since));
+                let wanted = stored.into_iter().filter(|task| feed.wants(task) && is_recent(task));
+                // Changes are sent meanwhile, or a long opening would leave the reader behind.
+                let tasks: Vec<_> = wanted.map(Arc::new).chain(feed.take()?).collect();
+                if !tasks.is_empty() {
+                    yield Update { tasks: engine.views(tasks).await, resume_time: None };
+                }
+            }
+            loop {
+                // Read first: all that was committed up to then is already in the feed.
+                let resume_time = Some(*engine.hub.time.borrow());
+                yield Update { tasks: engine.views(feed.take()?).await, resume_time };
+                let keepalive = Instant::now() + engine.settings.keepalive;
+                sleep(INTERVAL).await;
+                let news = async {
+                    while feed.unread.lock().is_empty() {
+                        feed.bell.notified().await;
+                    }
+                };
+                engine.closing.run_until_cancelled(timeout_at(keepalive, news)).await.ok_or(Refusal::ShuttingDown)?.ok();
+            }
+        }
+    }
+
+    /// Pages of tasks that include the opening set.
+    fn opening_set(
+        &self,
+        feed: &Feed,
+        since: Option<Time>,
+    ) -> impl Stream<Item = Result<Vec<Seq>>> {
+        try_stream! {
+            // Over a long time a narrow filter has fewer tasks than its queues have finished.
+            let is_narrow = feed.scope.grant.is_some() || feed.filter.tags().next().is_some();
+            let is_searched_whole = is_narrow && since.is_some_and(|since| self.now().since(since).as_secs() > 60);
+            let states = State::ALL.into_iter().filter(|state| is_searched_whole || !state.is_final()).collect();
+            let filter = Filter { states, ..feed.filter.clone() };
+            let mut scan = self.scan(&filter, &feed.scope, Order::NewestFirst).await?;
+            while let Some(seqs) = scan.next(PAGE).await? {
+                yield seqs;
+            }
+            if let Some(since) = since.filter(|_| !is_searched_whole) {
+                let queues: Vec<Name> = self.board().await?.ledger.queues.keys().cloned().collect();
+                let is_wanted = |queue: &&Name| feed.scope.has_queue(queue) && filter.queue.as_deref().is_none_or(|only| only == &***queue);
+                for queue in queues.iter().filter(is_wanted) {
+                    let mut after = Some((since, Seq::default()));
+                    while let Some(from) = after {
+                        let page = self.store.reader().finished(queue, from, PAGE).await.map_err(Refusal::from)?;
+                        after = page.get(PAGE - 1).copied();
+                        yield page.into_iter().map(|(_, seq)| seq).collect();
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Unread {
+    fn is_empty(&self) -> bool {
+        self.tasks.is_empty() && !self.has_fallen_behind
+    }
+}

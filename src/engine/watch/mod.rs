@@ -1,0 +1,50 @@
+//! Tells watchers of what was committed. The writer never waits for one: each has a place that holds
+//! only the latest of each task.
+
+mod many;
+mod one;
+
+use foldhash::HashMap;
+pub use many::Update;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use self::{many::Feeds, one::Slot};
+use crate::model::{Change, Name, Time};
+
+#[derive(Default)]
+pub struct Hub {
+    /// By the id of a task that is watched, which need not exist yet.
+    slots: Mutex<HashMap<Name, watch::Sender<Slot>>>,
+    feeds: Mutex<Feeds>,
+    /// Of the latest commit whose changes have all been passed on.
+    time: watch::Sender<Time>,
+}
+
+impl Hub {
+    pub fn publish(&self, changes: &[Change], time: Time) {
+        let slots = self.slots.lock();
+        if !slots.is_empty() {
+            for change in changes {
+                slots
+                    .get(change.task.id())
+                    .inspect(|slot| slot.send_modify(|slot| slot.take(change)));
+            }
+        }
+        drop(slots);
+        self.feeds.lock().publish(changes);
+        self.time.send_replace(time);
+    }
+
+    /// Tells everyone that changes up to `time` may have been missed.
+    pub fn start_over(&self, time: Time) {
+        self.slots.lock().values().for_each(|slot| slot.send_modify(Slot::doubt));
+        self.feeds.lock().abandon_all();
+        self.time.send_replace(time);
+    }
+
+    /// Changes at every commit.
+    pub fn commits(&self) -> watch::Receiver<Time> {
+        self.time.subscribe()
+    }
+}

@@ -1,0 +1,114 @@
+//! Keeps this node's board equal to what the database holds: by reading it whole, and then by
+//! following other nodes' commits.
+
+use std::sync::atomic::Ordering;
+
+use tokio::time::Instant;
+
+use super::Writer;
+use crate::{
+    engine::{Engine, Result, commit::Local},
+    model::{Board, Refusal, Seq, State, Time},
+    store::{self, Db, Order, Record, Results, Search, StoreError},
+};
+
+impl Writer {
+    /// Reads the ledger, and the tasks that are queued or running.
+    pub(super) async fn load(&mut self) -> Result<()> {
+        let engine = self.engine.clone();
+        if engine.store.is_shared() {
+            announce(&engine).await?;
+        }
+        // Dropped first, so that a large backlog is never in memory twice.
+        *engine.board.write().await = Board::default();
+
+        let db = engine.store.snapshot().await?;
+        let mut board = Board::default();
+        let journal;
+        (board.ledger, journal) = db.ledger().await?;
+        let active = board
+            .shelves()
+            .filter(|(.., state, _)| matches!(state, State::Queued | State::Running));
+        for shelf in active
+            .map(|(queue, kind, state, _)| (queue.clone(), kind.clone(), state))
+            .collect::<Vec<_>>()
+        {
+            let (search, mut from) = (Search::Shelves(vec![shelf]), Seq::default());
+            while let seqs @ [.., last] =
+                &db.find(&search, from..Seq::MAX, Order::OldestFirst, 1000).await?[..]
+            {
+                for task in db.tasks(seqs, Results::Without).await? {
+                    board.shift(&task, None, Some(task.stand()));
+                }
+                from = Seq(last.0 + 1);
+            }
+        }
+        db.commit().await?;
+        // The first commit finds the real one.
+        board.next_wake = Some(Time::default());
+
+        engine.hub.start_over(board.ledger.head().time);
+        *engine.board.write().await = board;
+        self.local = Local::at(journal);
+        (self.next_tick, self.next_duty) = (Instant::now(), Instant::now());
+        engine.board_is_sound.store(true, Ordering::Release);
+        engine.health.send_modify(|health| health.is_loaded = true);
+        Ok(())
+    }
+
+    /// Looks for other nodes' commits, and for anything that has come due, without taking the lock.
+    pub(super) async fn poll(&mut self) -> Result<()> {
+        let engine = self.engine.clone();
+        let records = match records(&engine, &engine.store.writer(), self.local.journal).await {
+            // The connection may only have been cut while idle, which a commit puts right.
+            Err(error) if !error.is_timeout() => return self.commit().await,
+            records => records?,
+        };
+        let mut board = engine.board.write().await;
+        engine.board_is_sound.store(false, Ordering::Release);
+        self.replay(records, &mut board)?;
+        self.plan(&mut board);
+        Ok(())
+    }
+
+    pub(super) async fn follow(&mut self, db: &Db, board: &mut Board) -> Result<()> {
+        let records = records(&self.engine, db, self.local.journal).await?;
+        self.replay(records, board)
+    }
+
+    fn replay(&mut self, records: Vec<Record>, board: &mut Board) -> Result<()> {
+        for record in records {
+            let Some(changes) = record.changes.filter(|_| record.number == self.local.journal + 1)
+            else {
+                return Err(Refusal::DatabaseUnavailable(
+                    "this node was away too long, and must read it afresh".into(),
+                ));
+            };
+            self.local.journal = record.number;
+            for entry in &record.entries {
+                board.ledger.restore(entry).map_err(StoreError::from)?;
+                entry.queue().inspect(|queue| board.reconsider(queue));
+            }
+            for change in &changes {
+                board.shift(&change.task, change.before, change.after());
+                self.local.cache.take(change.task.seq);
+            }
+            self.local.sessions.publish(&changes, &board.ledger);
+            self.engine.hub.publish(&changes, board.ledger.head().time);
+        }
+        Ok(())
+    }
+}
+
+/// Tells the other nodes of this one, so that from now on they record their changes for it.
+async fn announce(engine: &Engine) -> Result<()> {
+    let (db, now) = engine.begin().await?;
+    let (mut ledger, journal) = db.ledger().await?;
+    ledger.nodes.put(engine.node, now);
+    db.append(journal, (engine.node, now), &ledger.take_edits(), Some(&[])).await?;
+    Ok(db.commit().await?)
+}
+
+async fn records(engine: &Engine, db: &Db, after: i64) -> store::Result<Vec<Record>> {
+    if engine.store.is_shared() { db.records_after(after).await } else { Ok(Vec::new()) }
+}

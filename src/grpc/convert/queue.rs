@@ -1,0 +1,108 @@
+//! Queues and their settings.
+
+use prost_types::FieldMask;
+
+use super::{
+    Result,
+    task::counts,
+    value::{duration, span},
+};
+use crate::{
+    model::{QueueField, QueueSettings, QueueView, Rate, Refusal, WhenFull},
+    proto,
+};
+
+pub fn queue_settings(settings: proto::QueueSettings) -> Result<QueueSettings> {
+    let when_full = proto::WhenFull::try_from(settings.when_full);
+    Ok(QueueSettings {
+        paused: settings.paused,
+        concurrency: limit("concurrency", settings.concurrency, 1)?,
+        max_concurrency: limit("max_concurrency", settings.max_concurrency, 1)?,
+        keep_alive: duration("keep_alive", settings.keep_alive)?,
+        capacity: limit("capacity", settings.capacity, 0)?,
+        when_full: match when_full
+            .map_err(|_| Refusal::invalid("when_full", "is neither REJECT nor WAIT"))?
+        {
+            proto::WhenFull::Unspecified => None,
+            proto::WhenFull::Reject => Some(WhenFull::Reject),
+            proto::WhenFull::Wait => Some(WhenFull::Wait),
+        },
+        rate: settings.rate.map(rate).transpose().map_err(|refusal| refusal.within("rate"))?,
+        key_concurrency: limit("key_concurrency", settings.key_concurrency, 1)?,
+        key_rate: settings
+            .key_rate
+            .map(rate)
+            .transpose()
+            .map_err(|refusal| refusal.within("key_rate"))?,
+        retention: duration("retention", settings.retention)?,
+        key_capacity: limit("key_capacity", settings.key_capacity, 1)?,
+    })
+}
+
+fn limit<T: Into<u64> + Copy>(field: &str, value: Option<T>, least: u64) -> Result<Option<T>> {
+    match value.map(Into::into) {
+        Some(number) if number < least => {
+            Err(Refusal::invalid(field, "is zero; to stop a queue, pause it"))
+        }
+        Some(number) if number > i64::MAX as u64 => {
+            Err(Refusal::invalid(field, "must be below 2^63"))
+        }
+        _ => Ok(value),
+    }
+}
+
+fn rate(rate: proto::Rate) -> Result<Rate> {
+    limit("limit", Some(rate.limit), 1)?;
+    match duration("per", rate.per)? {
+        Some(per) if per.is_zero() => Err(Refusal::invalid("per", "is zero")),
+        per => Ok(Rate { limit: rate.limit, per, burst: rate.burst }),
+    }
+}
+
+/// The settings that a mask names or, if it names none, those that are set.
+pub fn queue_fields(
+    mask: Option<FieldMask>,
+    settings: &QueueSettings,
+) -> Result<Vec<&'static QueueField>> {
+    let paths = mask.unwrap_or_default().paths;
+    if paths.is_empty() {
+        return Ok(settings.differences(&QueueSettings::default()));
+    }
+    let field = |path: &String| {
+        let field = QueueSettings::FIELDS.iter().find(|field| field.name == path);
+        field.ok_or_else(|| {
+            Refusal::invalid("update_mask", format!("{path:?} is not a setting of a queue"))
+        })
+    };
+    paths.iter().map(field).collect()
+}
+
+pub fn queue(view: QueueView) -> proto::Queue {
+    let rate =
+        |rate: Rate| proto::Rate { limit: rate.limit, per: rate.per.map(span), burst: rate.burst };
+    let when_full = match view.settings.when_full {
+        None => proto::WhenFull::Unspecified,
+        Some(WhenFull::Reject) => proto::WhenFull::Reject,
+        Some(WhenFull::Wait) => proto::WhenFull::Wait,
+    };
+    let settings = view.settings;
+    proto::Queue {
+        name: view.name.to_string(),
+        settings: Some(proto::QueueSettings {
+            paused: settings.paused,
+            concurrency: settings.concurrency,
+            max_concurrency: settings.max_concurrency,
+            keep_alive: settings.keep_alive.map(span),
+            capacity: settings.capacity,
+            when_full: when_full.into(),
+            rate: settings.rate.map(rate),
+            key_concurrency: settings.key_concurrency,
+            key_rate: settings.key_rate.map(rate),
+            retention: settings.retention.map(span),
+            key_capacity: settings.key_capacity,
+        }),
+        counts: Some(counts(&view.counts)),
+        current_concurrency: view.current_concurrency,
+        oldest_queued_age: view.oldest_queued_age.map(span),
+    }
+}

@@ -1,0 +1,15 @@
+//! How records become bytes: MessagePack, with a struct's fields in order and unnamed.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use rmp_serde::decode::Error as Damaged;
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(192);
+    rmp_serde::encode::write(&mut bytes, value).expect("records are plain data");
+    bytes
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Damaged> {
+    rmp_serde::from_slice(bytes)
+}

@@ -1,0 +1,129 @@
+//! Which tasks a caller asks for, and which it may see.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Definition, Seq, State, Task, Time, worker::digest};
+
+/// Matches the tasks that meet every field that is set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Filter {
+    pub queue: Option<String>,
+    pub kind: Option<String>,
+    pub key: Option<String>,
+    /// Empty means any.
+    pub states: BTreeSet<State>,
+    pub labels: BTreeMap<String, String>,
+    pub parent_id: Option<String>,
+    pub created_after: Option<Time>,
+    pub created_before: Option<Time>,
+    /// Just this task.
+    pub only: Option<Seq>,
+}
+
+fn allows(wanted: &Option<String>, value: &str) -> bool {
+    wanted.as_deref().is_none_or(|wanted| wanted == value)
+}
+
+impl Filter {
+    pub fn matches(&self, task: &Task) -> bool {
+        let (spec, created) = (task.spec(), task.definition.created);
+        self.matches_shelf(task.queue(), &spec.kind, task.state())
+            && allows(&self.key, &spec.key)
+            && allows(&self.parent_id, &spec.parent_id)
+            && self.labels.iter().all(|(name, value)| spec.labels.get(name) == Some(value))
+            && self.created_after.is_none_or(|after| created > after)
+            && self.created_before.is_none_or(|before| created < before)
+            && self.only.is_none_or(|seq| seq == task.seq)
+    }
+
+    /// Whether tasks of this queue, kind and state can match.
+    pub fn matches_shelf(&self, queue: &str, kind: &str, state: State) -> bool {
+        allows(&self.queue, queue)
+            && allows(&self.kind, kind)
+            && (self.states.is_empty() || self.states.contains(&state))
+    }
+
+    /// Whether it names a key, a label or a parent, none of them empty.
+    pub fn names_an_owner(&self) -> bool {
+        let labels = self.labels.iter().flat_map(|(name, value)| [name, value]);
+        let mut names = self.key.iter().chain(&self.parent_id).chain(labels).peekable();
+        names.peek().is_some() && names.all(|name| !name.is_empty())
+    }
+
+    /// Tags that every match has.
+    pub fn tags(&self) -> impl Iterator<Item = Tag> {
+        let (parent, key) = (self.parent_id.as_deref(), self.key.as_deref());
+        Tag::searchable(parent.unwrap_or_default(), key.unwrap_or_default(), &self.labels)
+    }
+}
+
+/// The tasks that exist for a caller.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// Unset means all.
+    pub queues: Option<Arc<BTreeSet<String>>>,
+    /// What a share link covers.
+    pub grant: Option<Arc<Filter>>,
+}
+
+impl Scope {
+    pub fn has_queue(&self, queue: &str) -> bool {
+        self.queues.as_ref().is_none_or(|queues| queues.contains(queue))
+    }
+
+    pub fn sees(&self, task: &Task) -> bool {
+        self.has_queue(task.queue()) && self.grant.as_ref().is_none_or(|grant| grant.matches(task))
+    }
+
+    /// Names a task in a message, unless it does not exist for this caller.
+    pub fn describe(&self, task: &Task) -> String {
+        if self.sees(task) { format!("task {:?}", task.id()) } else { "a related task".to_owned() }
+    }
+}
+
+/// Something that tasks are looked up by. It is a hash, so what it finds must be checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag(pub i64);
+
+impl Tag {
+    fn of(parts: &[&str]) -> Tag {
+        Tag(digest(parts) as i64)
+    }
+
+    pub fn children_of(parent_id: &str) -> Tag {
+        Tag::of(&["parent", parent_id])
+    }
+
+    /// Unhashed, so that a chain's tags are written in order.
+    pub fn dependents_of(task: Seq) -> Tag {
+        Tag(task.0)
+    }
+
+    /// All of a task's tags.
+    pub fn all(definition: &Definition) -> impl Iterator<Item = Tag> {
+        Tag::for_filters(definition)
+            .chain(definition.dependencies.iter().copied().map(Tag::dependents_of))
+    }
+
+    /// Those of a task's tags that a filter can name.
+    pub fn for_filters(definition: &Definition) -> impl Iterator<Item = Tag> {
+        let spec = &definition.spec;
+        Tag::searchable(&spec.parent_id, &spec.key, &spec.labels)
+    }
+
+    fn searchable(
+        parent_id: &str,
+        key: &str,
+        labels: &BTreeMap<String, String>,
+    ) -> impl Iterator<Item = Tag> {
+        let parent = (!parent_id.is_empty()).then(|| Tag::children_of(parent_id));
+        let key = (!key.is_empty()).then(|| Tag::of(&["key", key]));
+        let labels = labels.iter().map(|(name, value)| Tag::of(&["label", name, value]));
+        parent.into_iter().chain(key).chain(labels)
+    }
+}
