@@ -18,6 +18,8 @@ use crate::config::Secret;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// The longest that it takes to find a connection dead.
+pub(super) const LONGEST_FAILURE: Duration = PING_INTERVAL.saturating_mul(2);
 const STREAM_WINDOW: u32 = 2 << 20;
 /// Larger than a stream's, so that a stream that nobody reads does not stall the others.
 const CONNECTION_WINDOW: u32 = 64 << 20;
@@ -74,13 +76,21 @@ impl ClientBuilder {
         self.client(self.endpoint()?.connect_lazy())
     }
 
-    fn endpoint(&self) -> Result<Endpoint, Error> {
-        let has_certificates = self.ca.is_some() || self.identity.is_some();
-        let implied = if has_certificates { "https" } else { "http" };
+    /// The address with its scheme, which is `https` by default once there are certificates.
+    pub fn origin(&self) -> String {
+        let implied = if self.has_certificates() { "https" } else { "http" };
         let (scheme, host) = self.address.split_once("://").unwrap_or((implied, &self.address));
-        let endpoint = Endpoint::from_shared(format!("{scheme}://{host}"))
+        format!("{scheme}://{}", host.trim_end_matches('/'))
+    }
+
+    fn has_certificates(&self) -> bool {
+        self.ca.is_some() || self.identity.is_some()
+    }
+
+    fn endpoint(&self) -> Result<Endpoint, Error> {
+        let endpoint = Endpoint::from_shared(self.origin())
             .ok()
-            .filter(|_| matches!(scheme, "http" | "https"))
+            .filter(|endpoint| matches!(endpoint.uri().scheme_str(), Some("http" | "https")))
             .ok_or_else(|| {
                 Error::Settings(format!(
                     "{:?} is not a server's address; expected HOST:PORT or https://HOST:PORT",
@@ -93,11 +103,11 @@ impl ClientBuilder {
             .keep_alive_timeout(PING_INTERVAL)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
-        match scheme {
-            "https" => endpoint.tls_config(self.tls()).map_err(|error| {
+        match endpoint.uri().scheme_str() {
+            Some("https") => endpoint.tls_config(self.tls()).map_err(|error| {
                 Error::Settings(format!("cannot set up TLS: {}", root_cause(&error)))
             }),
-            _ if has_certificates => {
+            _ if self.has_certificates() => {
                 Err(Error::Settings("certificates were given, but the address is http://".into()))
             }
             _ => Ok(endpoint),

@@ -18,6 +18,7 @@ mod connect;
 mod control;
 mod download;
 mod error;
+mod queue;
 mod read;
 mod retry;
 mod spec;
@@ -30,6 +31,7 @@ pub use connect::ClientBuilder;
 pub use error::Error;
 pub(crate) use spec::wire_duration;
 pub use transport::Transport;
+pub(crate) use transport::traceparent;
 
 use crate::{
     limits,

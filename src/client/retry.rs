@@ -5,22 +5,32 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Response, Status};
 
-use super::{Client, Error, Transport, error::is_broken_connection};
+use super::{Client, Error, Transport, connect::LONGEST_FAILURE, error::is_broken_connection};
 use crate::proto::task_service_client::TaskServiceClient;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const REACHED_AFTER: Duration = LONGEST_FAILURE.saturating_add(Duration::from_secs(10));
 
 /// Paces the tries of one call, and ends them once an outage has lasted too long.
 pub(crate) struct Backoff {
     limit: Duration,
-    outage_start: Option<Instant>,
+    outage: Option<Outage>,
+}
+
+#[derive(Clone, Copy)]
+struct Outage {
+    start: Instant,
+    last_try: Instant,
 }
 
 impl Backoff {
     /// Pauses before the next try, or gives `status` back if there should be none.
     pub async fn after(&mut self, status: Status) -> Result<(), Error> {
-        let outage = self.outage_start.get_or_insert_with(Instant::now).elapsed();
+        // A try that outlasted any failure to connect reached the service, and waited there for room.
+        let ongoing = self.outage.filter(|outage| outage.last_try.elapsed() < REACHED_AFTER);
+        let start = ongoing.map_or_else(Instant::now, |outage| outage.start);
+        let outage = start.elapsed();
         let passing = status.code() == Code::Unavailable || is_broken_connection(&status);
         if !passing || outage >= self.limit {
             return Err(status.into());
@@ -29,18 +39,19 @@ impl Backoff {
         // Pausing for as long as the outage has lasted doubles the pause each time.
         let pause = outage.clamp(FIRST_PAUSE, LONGEST_PAUSE).mul_f64(rand::random_range(0.5..1.0));
         sleep(pause.min(self.limit - outage)).await;
+        self.outage = Some(Outage { start, last_try: Instant::now() });
         Ok(())
     }
 
     /// Notes that the service answered, which ends the outage.
     pub fn reset(&mut self) {
-        self.outage_start = None;
+        self.outage = None;
     }
 }
 
 impl Client {
     pub(crate) fn backoff(&self) -> Backoff {
-        Backoff { limit: self.retry_for, outage_start: None }
+        Backoff { limit: self.retry_for, outage: None }
     }
 
     /// Makes a call that is safe to repeat.

@@ -52,17 +52,17 @@ impl Service<Request<Body>> for Transport {
         if let Some(value) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, value.clone());
         }
-        if let Some(context) = traceparent(&Span::current()) {
+        if let Some(Ok(context)) = traceparent().map(HeaderValue::try_from) {
             request.headers_mut().entry("traceparent").or_insert(context);
         }
         self.service.call(request)
     }
 }
 
-/// The span's W3C trace context, if it is part of an OpenTelemetry trace.
-fn traceparent(span: &Span) -> Option<HeaderValue> {
-    let context = span.context();
+/// The current span's W3C trace context, if it is part of an OpenTelemetry trace.
+pub(crate) fn traceparent() -> Option<String> {
+    let context = Span::current().context();
     let span = context.span();
     let ids = Some(span.span_context()).filter(|ids| ids.is_valid())?;
-    format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()).try_into().ok()
+    Some(format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()))
 }

@@ -14,14 +14,7 @@ pub fn continue_from(span: &Span, traceparent: &str) {
 
 /// The `traceparent` to hand on: the current span's, or `inherited` when nothing is exported.
 pub fn outgoing(inherited: &str) -> Option<String> {
-    let context = Span::current().context();
-    let span = context.span();
-    let ids = span.span_context();
-    if ids.is_valid() {
-        Some(format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()))
-    } else {
-        parse(inherited).map(|_| inherited.to_owned())
-    }
+    crate::client::traceparent().or_else(|| parse(inherited).map(|_| inherited.to_owned()))
 }
 
 fn parse(traceparent: &str) -> Option<SpanContext> {
