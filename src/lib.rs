@@ -1,6 +1,8 @@
 //! Taskyard stores slow work, runs it under a monitor within each queue's limits, streams its
 //! progress and keeps its result.
 
+#[cfg(feature = "server")]
+pub mod cli;
 pub mod client;
 pub mod config;
 #[cfg(feature = "server")]

@@ -1,0 +1,199 @@
+//! The processes of one run, and the check of what they did.
+
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Error, Result, anyhow, ensure};
+use futures::future::select_all;
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, mpsc},
+    time::sleep,
+};
+
+use super::{
+    Figures,
+    options::{Options, Workload},
+    process::Process,
+    role::NOOP,
+    site::Site,
+    store,
+};
+use crate::{
+    Client,
+    proto::{Counts, GetQueueRequest, QueueSettings, State, UpdateQueueRequest},
+};
+
+pub const QUEUE: &str = "default";
+
+const POLL: Duration = Duration::from_millis(5);
+/// A run whose counts stand still for this long is stuck.
+const STALL: Duration = Duration::from_secs(60);
+
+/// What the store and the workers must have counted by the end.
+#[derive(Default)]
+pub struct Expected {
+    pub succeeded: Cell<u64>,
+    pub cancelled: Cell<u64>,
+    pub noops: Cell<u64>,
+}
+
+impl Expected {
+    /// Notes that `count` more tasks of `kind` are to succeed.
+    pub fn add(&self, kind: &str, count: u64) {
+        self.succeeded.update(|sum| sum + count);
+        if kind == NOOP {
+            self.noops.update(|sum| sum + count);
+        }
+    }
+}
+
+pub struct Rig<'a> {
+    pub options: &'a Options,
+    pub client: Client,
+    pub expected: Expected,
+    /// Where the `http` kind calls. The workload that needs it serves it.
+    pub endpoint: Cell<Option<TcpListener>>,
+    pub server: Process,
+    /// Where background work reports that it has ended.
+    endings: (mpsc::UnboundedSender<Result<()>>, Mutex<mpsc::UnboundedReceiver<Result<()>>>),
+    /// The worker and, before it, any second node.
+    others: Vec<Process>,
+    /// Last, so that it is removed after the processes are killed.
+    pub site: Site,
+}
+
+impl<'a> Rig<'a> {
+    pub async fn start(options: &'a Options) -> Result<Self> {
+        let two_nodes = options.workload == Workload::Wake;
+        let works = options.workload != Workload::Backlog;
+        let is_shared = options.database.as_ref().is_some_and(|url| !url.starts_with("sqlite:"));
+        ensure!(
+            is_shared || !two_nodes,
+            "wake runs two nodes, so it needs PostgreSQL or MySQL as --database"
+        );
+        let endpoint = TcpListener::bind("127.0.0.1:0").await?;
+        let site = Site::new(options, &endpoint).await?;
+        store::ensure_empty(&site.database).await?;
+
+        let server = site.serve(works && options.in_process && !two_nodes).await?;
+        let mut others = Vec::new();
+        if two_nodes {
+            others.push(site.serve(options.in_process).await?);
+        }
+        if works && !options.in_process {
+            others.push(site.work(others.last().unwrap_or(&server)).await?);
+        }
+        let client = site.connect(&server).await?;
+        let endpoint = Cell::new(Some(endpoint));
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let (expected, endings) = (Expected::default(), (sender, Mutex::new(receiver)));
+        Ok(Rig { options, client, expected, endpoint, server, endings, others, site })
+    }
+
+    /// Another connection to the server.
+    pub async fn connect(&self) -> Result<Client> {
+        self.site.connect(&self.server).await
+    }
+
+    /// Changes the settings that are set.
+    pub async fn set_queue(&self, name: &str, settings: QueueSettings) -> Result<()> {
+        let (name, settings) = (name.into(), Some(settings));
+        let request = UpdateQueueRequest { name, settings, update_mask: None, allow_missing: true };
+        self.client.queues().update_queue(request).await?;
+        Ok(())
+    }
+
+    /// Waits until the store has recorded the success of every task so far.
+    pub async fn drained(&self) -> Result<()> {
+        self.until(|counts| match self.options.retention {
+            Some(_) => counts.waiting + counts.queued + counts.running == 0,
+            None => counts.succeeded >= self.expected.succeeded.get(),
+        })
+        .await
+    }
+
+    /// Polls, since a queue's watch would round the time up by as much as 100 ms.
+    pub async fn until(&self, wanted: impl Fn(&Counts) -> bool) -> Result<()> {
+        let mut last = (Counts::default(), Instant::now());
+        loop {
+            let reply =
+                self.client.queues().get_queue(GetQueueRequest { name: QUEUE.into() }).await?;
+            let counts =
+                reply.into_inner().queue.and_then(|queue| queue.counts).unwrap_or_default();
+            ensure!(counts.failed == 0, "{} tasks failed", counts.failed);
+            if wanted(&counts) {
+                return Ok(());
+            }
+            if counts != last.0 {
+                last = (counts, Instant::now());
+            }
+            ensure!(last.1.elapsed() < STALL, "stuck for {STALL:?} at {counts:?}");
+            sleep(POLL).await;
+        }
+    }
+
+    /// Starts work that is part of the load, so that the run fails if it ends.
+    pub fn keep_running(&self, work: impl Future<Output = Result<()>> + Send + 'static) {
+        let endings = self.endings.0.clone();
+        tokio::spawn(async move { endings.send(work.await) });
+    }
+
+    /// Completes only if a process or a part of the load ends.
+    pub async fn breakdown(&self) -> Error {
+        let processes = self.others.iter().chain([&self.server]);
+        let mut endings = self.endings.1.lock().await;
+        tokio::select! {
+            _ = select_all(processes.map(|process| Box::pin(process.ended()))) => {
+                anyhow!("the server or the worker died")
+            }
+            Some(ending) = endings.recv() => {
+                ending.err().unwrap_or_else(|| anyhow!("it ended")).context("a background stream broke")
+            }
+        }
+    }
+
+    /// The server's, and the worker's.
+    pub fn cpu_times(&self) -> [Option<Duration>; 2] {
+        [self.server.cpu_time(), self.others.last().and_then(Process::cpu_time)]
+    }
+
+    pub fn usage(&self, cpu_before: [Option<Duration>; 2]) -> Figures {
+        let peak = self.server.peak_resident_kib().map(|kib| kib.div_ceil(1024));
+        let mut figures = Figures::default().with("server_peak_mib", peak);
+        let spent =
+            self.cpu_times().into_iter().zip(cpu_before).map(|(now, before)| Some(now? - before?));
+        for (name, spent) in ["server_cpu_s", "worker_cpu_s"].into_iter().zip(spent) {
+            if let Some(spent) = spent {
+                figures = figures.decimal(name, spent.as_secs_f64());
+            }
+        }
+        figures
+    }
+
+    /// Stops everything, compares the counts with what was expected, and times a server's start
+    /// on what is left.
+    pub async fn check(&mut self) -> Result<Duration> {
+        let mut noops = self.server.stop().await?;
+        for process in &mut self.others {
+            noops += process.stop().await?;
+        }
+        let Expected { succeeded, cancelled, .. } = &self.expected;
+        let expected = self.expected.noops.get();
+        ensure!(noops == expected, "the handler ran {noops} times, not {expected}");
+        for (state, expected) in
+            [(State::Succeeded, succeeded.get()), (State::Cancelled, cancelled.get())]
+        {
+            let stored = store::tasks_in_state(&self.site.database, state).await?;
+            let was_pruned = self.options.retention.is_some() && stored < expected;
+            ensure!(
+                stored == expected || was_pruned,
+                "the store has {stored} {state:?} tasks, not {expected}"
+            );
+        }
+        let start = Instant::now();
+        self.site.serve(false).await.map(|_| start.elapsed())
+    }
+}

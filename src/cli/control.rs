@@ -1,0 +1,197 @@
+//! `taskyard release`, `cancel`, `retry`, `delete` and `share`.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use prost_types::Duration;
+
+use super::{filter::FilterFlags, output, parse, session::Session, spec, view};
+use crate::proto::{
+    CancelRequest, DeleteRequest, Filter, RetryRequest, ShareRequest, Task, cancel_request,
+    delete_request, retry_request, share_request,
+};
+
+/// Tasks named by id, or by a filter.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+struct Chosen {
+    /// The tasks; leave this out to use a filter
+    #[arg(value_name = "ID", conflicts_with = "filter")]
+    ids: Vec<String>,
+    /// Only count the tasks that would change
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+impl Chosen {
+    /// A request's target for each id, or the one for the filter.
+    fn targets<T>(self, by_id: fn(String) -> T, by_filter: fn(Filter) -> T) -> Result<Vec<T>> {
+        if !self.ids.is_empty() {
+            return Ok(self.ids.into_iter().map(by_id).collect());
+        }
+        Ok(vec![by_filter(required(self.filter)?)])
+    }
+}
+
+fn required(flags: FilterFlags) -> Result<Filter> {
+    let filter = Filter::from(flags);
+    ensure!(
+        filter != Filter::default(),
+        "give a task's id, or a filter such as --label or --state"
+    );
+    Ok(filter)
+}
+
+fn state_line(task: &Task) -> Result<()> {
+    output::line(format_args!("{} {}", task.id, view::state(task)))
+}
+
+/// Says what became of a task that was named, or else how many changed.
+fn report([verb, done]: [&str; 2], dry_run: bool, count: u64, task: Option<&Task>) -> Result<()> {
+    match task {
+        _ if dry_run => output::line(format_args!("would {verb} {}", view::tasks(count))),
+        Some(task) if count > 0 => state_line(task),
+        Some(task) => output::line(format_args!("{} {}, unchanged", task.id, view::state(task))),
+        None => output::line(format_args!("{done} {}", view::tasks(count))),
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:
+  taskyard submit group --id import --hold
+  taskyard submit --file rows.jsonl --parent import
+  taskyard release import")]
+pub struct Release {
+    /// The tasks
+    #[arg(value_name = "ID", required = true)]
+    ids: Vec<String>,
+}
+
+impl Release {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        for id in &self.ids {
+            session.show(&session.client.release(id).await?, state_line)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  taskyard cancel export-2030-01
+  taskyard cancel --label user=42 --dry-run")]
+pub struct Cancel {
+    #[command(flatten)]
+    tasks: Chosen,
+}
+
+impl Cancel {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        use cancel_request::Target;
+        let dry_run = self.tasks.dry_run;
+        for target in self.tasks.targets(Target::Id, Target::Filter)? {
+            cancel(session, target, dry_run).await?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn cancel(
+    session: &Session,
+    target: cancel_request::Target,
+    dry_run: bool,
+) -> Result<()> {
+    let request = CancelRequest { target: Some(target), dry_run };
+    session.show(session.client.tasks().cancel(request).await?.get_ref(), |reply| {
+        report(["cancel", "cancelled"], dry_run, reply.count, reply.task.as_ref())
+    })
+}
+
+#[derive(Args)]
+#[command(after_help = r#"A pipeline runs again from the steps that failed.
+
+Examples:
+  taskyard retry export-2030-01 --payload '{"month": "2030-02"}'
+  taskyard retry --queue exports --state failed"#)]
+pub struct Retry {
+    /// Replace the payload, and drop the checkpoint; - is standard input
+    #[arg(long, requires = "ids", conflicts_with = "filter")]
+    payload: Option<String>,
+    /// The new payload's type
+    #[arg(long, value_name = "TYPE", requires = "payload")]
+    content_type: Option<String>,
+    #[command(flatten)]
+    tasks: Chosen,
+}
+
+impl Retry {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        use retry_request::Target;
+        let payload =
+            self.payload.map(|given| spec::payload(given, self.content_type)).transpose()?;
+        let dry_run = self.tasks.dry_run;
+        for target in self.tasks.targets(Target::Id, Target::Filter)? {
+            let request = RetryRequest { target: Some(target), dry_run, payload: payload.clone() };
+            session.show(session.client.tasks().retry(request).await?.get_ref(), |reply| {
+                report(["retry", "retried"], dry_run, reply.count, reply.task.as_ref())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = r#"Examples:
+  taskyard delete export-2030-01
+  taskyard delete --state succeeded --created-before "7d ago" --dry-run"#)]
+pub struct Delete {
+    #[command(flatten)]
+    tasks: Chosen,
+}
+
+impl Delete {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        use delete_request::Target;
+        let dry_run = self.tasks.dry_run;
+        for target in self.tasks.targets(Target::Id, Target::Filter)? {
+            let request = DeleteRequest { target: Some(target), dry_run };
+            session.show(session.client.tasks().delete(request).await?.get_ref(), |reply| {
+                report(["delete", "deleted"], dry_run, reply.count, None)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "A filter covers later tasks too, and must name a key, a label or a parent.
+
+Examples:
+  taskyard share export-2030-01
+  taskyard share --label user=42 --ttl 7d")]
+pub struct Share {
+    /// The task; leave this out to use a filter
+    #[arg(conflicts_with = "filter")]
+    id: Option<String>,
+    /// How long the link works, up to 30d [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = parse::span)]
+    ttl: Option<Duration>,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+impl Share {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        let target = match self.id {
+            Some(id) => share_request::Target::Id(id),
+            None => share_request::Target::Filter(required(self.filter)?),
+        };
+        let request = ShareRequest { target: Some(target), ttl: self.ttl };
+        session.show(session.client.tasks().share(request).await?.get_ref(), |link| {
+            output::line(format_args!("{}{}", session.origin, link.path))?;
+            output::note(format_args!("expires {}", view::time(link.expire_time)));
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! The flags that choose tasks.
+
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use prost_types::Timestamp;
+
+use super::parse;
+use crate::proto::{Filter, State};
+
+#[derive(Args)]
+#[command(about = None, long_about = None, next_help_heading = "Filter")]
+#[group(id = "filter")]
+pub struct FilterFlags {
+    /// In this queue
+    #[arg(long)]
+    queue: Option<String>,
+    /// Of this kind
+    #[arg(long)]
+    kind: Option<String>,
+    /// With this key
+    #[arg(long)]
+    key: Option<String>,
+    /// In any of these states
+    #[arg(long, value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(parse::STATES).map(parse::state))]
+    state: Vec<State>,
+    /// With this label; repeat it to require several
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse::label)]
+    label: Vec<(String, String)>,
+    /// Children of this task
+    #[arg(long, visible_alias = "parent-id", value_name = "ID")]
+    parent: Option<String>,
+    /// Submitted after this time, such as 2030-01-31 or "2h ago"
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    created_after: Option<Timestamp>,
+    /// Submitted before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    created_before: Option<Timestamp>,
+}
+
+impl From<FilterFlags> for Filter {
+    fn from(flags: FilterFlags) -> Self {
+        Filter {
+            queue: flags.queue,
+            kind: flags.kind,
+            key: flags.key,
+            states: flags.state.into_iter().map(i32::from).collect(),
+            labels: flags.label.into_iter().collect(),
+            parent_id: flags.parent,
+            created_after: flags.created_after,
+            created_before: flags.created_before,
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Reads the values of flags.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
+use crate::{
+    client::wire_duration,
+    config::parse_duration,
+    proto::{Rate, State},
+};
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    parse_duration(text).ok_or("expected a duration such as 500ms, 15s, 2h or 30d")
+}
+
+pub fn span(text: &str) -> Result<prost_types::Duration, &'static str> {
+    duration(text).map(wire_duration)
+}
+
+/// A time with an offset, a local date or time, or a duration followed by `ago`.
+pub fn time(text: &str) -> Result<prost_types::Timestamp, &'static str> {
+    let local = || {
+        let time = text.parse::<DateTime>().ok()?;
+        Some(time.to_zoned_datetime(TimeZone::system()).ok()?.timestamp())
+    };
+    let time = match text.strip_suffix("ago") {
+        Some(age) => Timestamp::now().checked_sub(duration(age)?).ok(),
+        None => text.parse().ok().or_else(local),
+    };
+    time.and_then(|time| SystemTime::try_from(time).ok()).map(Into::into).ok_or(
+        "expected a time such as 2030-01-31T09:00:00Z, a local \"2030-01-31 09:00\", or \"2h ago\"",
+    )
+}
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+pub const STATES: [&str; 6] = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
+
+/// One of [`STATES`].
+pub fn state(name: String) -> State {
+    State::from_str_name(&format!("STATE_{}", name.to_uppercase())).unwrap_or_default()
+}
+
+/// `10/s`, `100/15m`, or a bare number for so many a second.
+pub fn rate(text: &str) -> Result<Rate, &'static str> {
+    const EXPECTED: &str = "expected a rate such as 10/s or 100/15m";
+    let (limit, per) = text.split_once('/').unwrap_or((text, "s"));
+    let per = span(per).or_else(|_| span(&format!("1{per}"))).map_err(|_| EXPECTED)?;
+    Ok(Rate { limit: limit.parse().map_err(|_| EXPECTED)?, per: Some(per), burst: 0 })
+}

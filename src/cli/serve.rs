@@ -1,0 +1,206 @@
+//! `taskyard serve`, `taskyard worker` and `taskyard check`.
+
+use std::{path::PathBuf, pin::pin};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, builder::BoolishValueParser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::{output, session::Connection, telemetry::Logging};
+use crate::{
+    Config,
+    executor::{Handlers, Worker},
+    server::Server,
+};
+
+#[derive(Args)]
+#[command(
+    after_help = "Flags beat variables, which beat the file. SIGTERM or Ctrl-C lets running tasks finish.
+
+Examples:
+  taskyard serve
+  taskyard serve --config taskyard.toml --listen 0.0.0.0:50051
+  TASKYARD_DATABASE=postgres://user:password@host/app taskyard serve"
+)]
+pub struct Serve {
+    /// The configuration file
+    #[arg(long, short, env = "TASKYARD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// HOST:PORT for gRPC and HTTP; port 0 takes a free one [default: 127.0.0.1:50051]
+    #[arg(long, env = "TASKYARD_LISTEN", value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// A postgres://, mysql:// or sqlite:// URL [default: SQLite in the data directory]
+    #[arg(long, env = "TASKYARD_DATABASE", hide_env_values = true, value_name = "URL")]
+    database: Option<String>,
+    /// Where SQLite and result files are kept [default: ./taskyard-data]
+    #[arg(long, env = "TASKYARD_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Listen beyond loopback even with no tokens
+    #[arg(long, env = "TASKYARD_INSECURE", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    insecure: Option<bool>,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        self.run_with(Handlers::new().with_built_in())
+    }
+
+    pub fn run_with(self, handlers: Handlers) -> Result<()> {
+        let config = self.settings()?;
+        service(&self.logging, async |signals| {
+            let starting = Server::new(config).handlers(handlers).start();
+            let server =
+                signals.unless_told(starting).await.context("stopped while starting")??;
+            let announced = output::line(format_args!("listening on {}", server.local_addr()));
+            if announced.is_ok() {
+                signals.next().await;
+            }
+            signals.drain(server.shutdown()).await.and(announced)
+        })
+    }
+
+    fn settings(&self) -> Result<Config> {
+        let file = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        Ok(Config {
+            listen: self.listen.clone().unwrap_or(file.listen),
+            database: self.database.clone().map(Into::into).or(file.database),
+            data_dir: self.data_dir.clone().unwrap_or(file.data_dir),
+            insecure: self.insecure.unwrap_or(file.insecure),
+            ..file
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "It waits for the server if need be, and keeps its tasks through the server's restarts.
+
+Example:
+  TASKYARD_TOKEN=... taskyard worker --config kinds.toml --server https://tasks.example.com"
+)]
+pub struct Work {
+    /// The file whose command and url kinds it runs
+    #[arg(long, short, env = "TASKYARD_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// Take tasks from these queues only [default: all that its token allows]
+    #[arg(long, value_delimiter = ',')]
+    queue: Vec<String>,
+    /// What `taskyard workers` calls it [default: the host's name]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Work {
+    pub fn run(self) -> Result<()> {
+        let config = Config::load(&self.config)?;
+        ensure!(
+            config.kinds.values().any(|kind| kind.handler.is_some()),
+            "{} has no kind with a command or a url, so there is nothing to run",
+            self.config.display()
+        );
+        self.work(Handlers::new(), &config)
+    }
+
+    pub fn run_with(self, handlers: Handlers) -> Result<()> {
+        self.work(handlers, &Config::load(&self.config)?)
+    }
+
+    fn work(&self, handlers: Handlers, config: &Config) -> Result<()> {
+        service(&self.logging, async |signals| {
+            let client = self.connection.builder()?.connect_lazy()?;
+            let mut worker = Worker::new(client, handlers, config)?.queues(&self.queue);
+            if let Some(name) = &self.name {
+                worker = worker.name(name);
+            }
+            let worker = worker.start();
+            let working = signals.unless_told(async {
+                worker.ready().await?;
+                output::line(format_args!("working for {}", self.connection.server))?;
+                Err(worker.refused().await.into())
+            });
+            let outcome = working.await.unwrap_or(Ok(()));
+            signals.drain(worker.shutdown()).await.and(outcome)
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  taskyard check taskyard.toml")]
+pub struct Check {
+    /// The configuration file
+    #[arg(required_unless_present = "config")]
+    file: Option<PathBuf>,
+    /// The same, as `serve` takes it
+    #[arg(long, short, env = "TASKYARD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let path = self.file.or(self.config).unwrap_or_default();
+        let checked = Server::check(&Config::load(&path)?);
+        checked.with_context(|| path.display().to_string())?;
+        output::line(format_args!("{} is valid", path.display()))
+    }
+}
+
+/// Runs a process that lives until it is told to stop.
+fn service(logging: &Logging, run: impl AsyncFnOnce(&mut Signals) -> Result<()>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = {
+        let _within = runtime.enter();
+        let _telemetry = logging.start()?;
+        raise_open_file_limit();
+        runtime.block_on(run(&mut Signals::new()?))
+    };
+    // A blocking handler that outlived its grace must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The usual soft limit of 1,024 would cap connections and commands at about that.
+pub fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // macOS calls its hard limit unlimited, and then refuses much more than this.
+    let current = limit.maximum.or(limit.current.max(Some(10_240)));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// SIGTERM and SIGINT.
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    pub fn new() -> Result<Self> {
+        Ok(Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        futures::future::select(pin!(terminate.recv()), pin!(interrupt.recv())).await;
+    }
+
+    /// The outcome of `work`, or none if a signal comes first.
+    pub async fn unless_told<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            outcome = work => Some(outcome),
+            () = self.next() => None,
+        }
+    }
+
+    async fn drain<T>(&mut self, shutdown: impl Future<Output = T>) -> Result<()> {
+        tracing::info!("stopping once running tasks finish; signal again to stop at once");
+        let drained = self.unless_told(shutdown).await;
+        ensure!(drained.is_some(), "stopped before running tasks had finished");
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! Logs to standard error and, when the `OTEL_*` variables ask, traces over OTLP.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_otlp::SpanExporter;
+use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use tracing::Level;
+use tracing_subscriber::{EnvFilter, filter::Targets, fmt, prelude::*};
+
+/// These log statements, which can hold payloads, so a bare level in the filter does not reach them.
+const QUIET: &str = "sea_orm=off,sea_orm_migration=off,sqlx=off";
+
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct Logging {
+    /// What to log: a level, or a filter such as warn,taskyard::executor=debug
+    #[arg(long, env = "RUST_LOG", value_name = "FILTER", default_value = "info")]
+    log: String,
+    /// How to write each line of the log
+    #[arg(long, env = "TASKYARD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Sends the last spans when it is dropped.
+pub struct Telemetry(Option<SdkTracerProvider>);
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.as_ref().map(SdkTracerProvider::shutdown) {
+            tracing::warn!(%error, "the last spans were not exported");
+        }
+    }
+}
+
+impl Logging {
+    /// Installs the process's subscriber. Call it within a Tokio runtime.
+    pub fn start(&self) -> Result<Telemetry> {
+        let wanted = if self.log.is_empty() { "info" } else { &self.log };
+        let filter = EnvFilter::try_new(format!("{QUIET},{wanted}"))
+            .with_context(|| format!("{wanted:?} is not a log filter"))?;
+        let lines = fmt::layer().with_writer(io::stderr);
+        let lines = match self.log_format {
+            Format::Text if io::stderr().is_terminal() => lines.boxed(),
+            Format::Text => lines.with_ansi(false).boxed(),
+            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        let provider = wants_traces().then(provider).transpose()?;
+        let traces = provider.as_ref().map(|provider| {
+            tracing_opentelemetry::layer()
+                .with_tracer(provider.tracer("taskyard"))
+                .with_filter(Targets::new().with_target("taskyard", Level::DEBUG))
+        });
+        tracing_subscriber::registry().with(lines.with_filter(filter)).with(traces).try_init()?;
+        Ok(Telemetry(provider))
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn wants_traces() -> bool {
+    if variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        return false;
+    }
+    match variable("OTEL_TRACES_EXPORTER") {
+        Some(exporters) => exporters.split(',').any(|exporter| exporter.trim() == "otlp"),
+        None => ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
+            .iter()
+            .any(|name| variable(name).is_some()),
+    }
+}
+
+fn provider() -> Result<SdkTracerProvider> {
+    let exporter = SpanExporter::builder().build().context("cannot set up the export of traces")?;
+    let is_named = variable("OTEL_SERVICE_NAME").is_some()
+        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
+    let resource = match is_named {
+        true => Resource::builder(),
+        false => Resource::builder().with_service_name("taskyard"),
+    };
+    Ok(SdkTracerProvider::builder()
+        .with_resource(resource.build())
+        .with_batch_exporter(exporter)
+        .build())
+}
