@@ -1,0 +1,102 @@
+"""Measures Taskyard beside other task queues, in turn, and prints a table of medians.
+
+Each run's line of JSON goes to standard error. Run nothing else meanwhile, and let TMPDIR be on
+the disk to be measured. Needs Linux, cargo, npm, micromamba and PostgreSQL, whose programs are
+looked for in $POSTGRES_BIN or else /usr/lib/postgresql/15/bin.
+"""
+
+import argparse
+import json
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from contenders import Figures, install_drivers, run_peer, run_taskyard
+from sandbox import ROOT, BenchmarkError
+
+TASKS = {"bulk": 100_000, "single": 20_000, "latency": 500, "backlog": 1_000_000}
+
+
+@dataclass(frozen=True)
+class Row:
+    """A workload, where Taskyard stores it, whom it meets, and which figures are compared."""
+
+    workload: str
+    database: str
+    peers: tuple[str, ...]
+    figures: tuple[str, ...] = ("tasks_per_s",)
+
+
+ROWS = {
+    "bulk": Row("bulk", "SQLite", ("graphile",)),
+    "single": Row("single", "SQLite", ("bullmq-fsync",)),
+    "latency": Row("latency", "SQLite", ("bullmq-fsync",), ("p50_ms", "p99_ms")),
+    "bulk-postgres": Row("bulk", "PostgreSQL", ("pg-boss",)),
+    "single-postgres": Row("single", "PostgreSQL", ("pg-boss", "graphile")),
+    "backlog": Row("backlog", "SQLite", ("graphile",), ("resident_mib", "disk_mib")),
+}
+
+
+def measure(row: Row, binary: Path, pairs: int, tasks: int) -> list[str]:
+    """Runs the contenders in turn, so that the machine's drift falls on each alike."""
+    runs: dict[str, list[Figures]] = {name: [] for name in ("taskyard", *row.peers)}
+    for _ in range(pairs):
+        for name, results in runs.items():
+            if name == "taskyard":
+                results.append(run_taskyard(binary, row.database, row.workload, tasks))
+            else:
+                results.append(run_peer(name, row.workload, tasks))
+            print(json.dumps(results[-1]), file=sys.stderr)
+
+    lines = []
+    for peer in row.peers:
+        for figure in row.figures:
+            ours, theirs = (median(run[figure] for run in runs[who]) for who in ("taskyard", peer))
+            cells = [row.workload, row.database, figure, f"{ours:,g}", peer, f"{theirs:,g}"]
+            lines.append(f"| {' | '.join(cells)} | {ours / theirs:.2f} |")
+    return lines
+
+
+def arguments() -> argparse.Namespace:
+    """The command line."""
+    parser = argparse.ArgumentParser(prog="benches/compare", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}")
+    parser.add_argument("--pairs", type=int, default=3, help="runs of each contender (default 3)")
+    parser.add_argument("--tasks", type=int, help="in place of each workload's own number")
+    parser.add_argument("--binary", type=Path, help="in place of a fresh release build")
+    given = parser.parse_args()
+    if unknown := set(given.rows) - set(ROWS):
+        parser.error(f"no row is named {', '.join(sorted(unknown))}")
+    if given.pairs < 1 or (given.tasks is not None and given.tasks < 1):
+        parser.error("--pairs and --tasks must be at least 1")
+    return given
+
+
+def main() -> None:
+    """Prints each row as soon as it is measured."""
+    given = arguments()
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    if not given.binary:
+        build = ["cargo", "build", "--release", "--locked", "--target-dir", "target"]
+        subprocess.run(build, cwd=ROOT, check=True)
+    binary = (given.binary or ROOT / "target/release/taskyard").resolve()
+    install_drivers()
+    print("| workload | Taskyard on | figure | Taskyard | peer | peer's | ratio |")
+    print("|---|---|---|--:|---|--:|--:|", flush=True)
+    for name in given.rows or ROWS:
+        row = ROWS[name]
+        lines = measure(row, binary, given.pairs, given.tasks or TASKS[row.workload])
+        print(*lines, sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (BenchmarkError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"compare: {error}")
+    except KeyboardInterrupt:
+        sys.exit("compare: interrupted")
