@@ -15,6 +15,8 @@ use std::{
 };
 
 pub use error::ConfigError;
+#[cfg(feature = "server")]
+pub(crate) use value::parse_duration;
 
 use crate::proto::{QueueSettings, RetryPolicy, Schedule};
 

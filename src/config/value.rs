@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::{Span, civil::date};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -125,8 +126,8 @@ impl<'a> Value<'a> {
 
     pub fn duration(&self) -> Result<Duration> {
         const DURATION: &str = r#"a duration such as "500ms", "15s", "1h 30m" or "30d""#;
-        let duration = humantime::parse_duration(&self.expand(DURATION, identity)?)
-            .map_err(|_| self.error(format!("expected {DURATION}")))?;
+        let duration = parse_duration(&self.expand(DURATION, identity)?)
+            .ok_or_else(|| self.error(format!("expected {DURATION}")))?;
         self.ensure(duration <= limits::DURATION, "must be at most 10 years")?;
         Ok(duration)
     }
@@ -215,4 +216,10 @@ impl<'a> Table<'a> {
 
 pub(super) fn one_of(choices: &[impl AsRef<str>]) -> String {
     format!("one of {}", choices.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", "))
+}
+
+/// Reads a duration as people write one. Months and years are counted from a January.
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    // Not humantime's parser, which panics on some sums that overflow.
+    text.trim().parse::<Span>().ok()?.to_duration(date(2001, 1, 1)).ok()?.try_into().ok()
 }
