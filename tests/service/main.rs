@@ -6,4 +6,7 @@
 #[macro_use]
 pub mod support;
 
+mod cli;
+mod client;
+mod config;
 mod conformance;
