@@ -10,3 +10,4 @@ mod cli;
 mod client;
 mod config;
 mod conformance;
+mod web;
