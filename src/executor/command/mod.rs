@@ -32,7 +32,7 @@ use self::{
     arguments::CommandLine,
     recorder::Recorder,
     supervisor::{Group, Supervisor},
-    workspace::Workspace,
+    workspace::{Spares, Workspace},
 };
 use super::{Context, TaskError, trace};
 use crate::{
@@ -56,6 +56,7 @@ pub struct CommandHandler {
     permanent_exit_codes: Vec<i32>,
     /// Started by the first task.
     supervisor: Mutex<Option<Arc<Supervisor>>>,
+    spares: Spares,
 }
 
 impl CommandHandler {
@@ -81,6 +82,7 @@ impl CommandHandler {
             env,
             permanent_exit_codes: kind.permanent_exit_codes.clone(),
             supervisor: Mutex::default(),
+            spares: Spares::default(),
         })
     }
 
@@ -93,18 +95,25 @@ impl CommandHandler {
         let arguments = self.line.fill(&input)?;
         let no_room = |error| format!("cannot prepare a temporary folder for the command: {error}");
         let supervisor = self.supervisor().map_err(no_room)?;
-        let workspace = Workspace::create(supervisor.folder()).map_err(no_room)?;
+        let workspace = self.spares.take(supervisor.folder()).map_err(no_room)?;
         context.until_stopped(inputs::fetch(&context, &workspace.inputs())).await??;
 
         let recorder = Recorder::new(&context, &workspace);
         let child = self.spawn(arguments, &context, &workspace, input.as_bytes())?;
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32));
         let group = supervisor.adopt(leader.expect("the child has not been waited for"))?;
-        let status = attend(child, group, input.as_bytes(), &recorder, &context).await?;
+        let status = attend(child, &group, input.as_bytes(), &recorder, &context).await?;
+        let left_processes = group.is_alive();
+        drop(group);
         if !status.success() {
             return Err(self.failure(status, &recorder.last_lines()));
         }
-        workspace.collect(&context).await
+        drop(recorder);
+        let result = workspace.collect(&context).await?;
+        if !left_processes {
+            self.spares.offer(workspace);
+        }
+        Ok(result)
     }
 
     fn supervisor(&self) -> io::Result<Arc<Supervisor>> {
@@ -167,11 +176,11 @@ impl CommandHandler {
     }
 }
 
-/// Feeds the command and records its output until it exits, then kills what it left behind.
+/// Feeds the command and records its output until it exits.
 /// Fails if it was asked to stop, whatever its status.
 async fn attend(
     mut child: Child,
-    group: Group,
+    group: &Group,
     input: &[u8],
     recorder: &Recorder<'_>,
     context: &Context,

@@ -3,13 +3,14 @@
 //! Its small file operations block, which holds up only this kind's own threads.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, Metadata},
     io::{self, Read},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
-use tempfile::TempDir;
+use parking_lot::Mutex;
+use uuid::Uuid;
 
 use crate::{
     executor::{Context, TaskError, payload},
@@ -19,37 +20,71 @@ use crate::{
 
 /// Removed when dropped.
 pub struct Workspace {
-    folder: TempDir,
+    folder: PathBuf,
 }
 
-impl Workspace {
-    /// Makes a new one in `parent`, with its folders empty.
-    pub fn create(parent: &Path) -> io::Result<Self> {
-        let workspace =
-            Workspace { folder: tempfile::Builder::new().prefix("").tempdir_in(parent)? };
-        fs::create_dir(workspace.files())?;
-        fs::create_dir(workspace.inputs())?;
+/// Workspaces that their commands left as they found them. Making and removing three folders
+/// costs a fifth of what a short command does, and renaming one almost nothing.
+#[derive(Default)]
+pub struct Spares(Mutex<Vec<Workspace>>);
+
+impl Spares {
+    /// An empty workspace in `parent`, at a path that no attempt has had.
+    pub fn take(&self, parent: &Path) -> io::Result<Workspace> {
+        let workspace = Workspace { folder: parent.join(Uuid::new_v4().to_string()) };
+        let spare = self.0.lock().pop();
+        // A spare may have been cleaned away while it waited.
+        if spare.is_none_or(|spare| fs::rename(&spare.folder, &workspace.folder).is_err()) {
+            fs::create_dir(&workspace.folder)?;
+        }
+        fs::create_dir_all(workspace.files())?;
+        fs::create_dir_all(workspace.inputs())?;
         Ok(workspace)
     }
 
+    /// Keeps a workspace that no process is using, if it holds nothing but a result.
+    pub fn offer(&self, workspace: Workspace) {
+        let _ = fs::remove_file(workspace.result());
+        let holds = |folder: &Path, entries| {
+            let usable = |about: Metadata| about.is_dir() && about.mode() & 0o700 == 0o700;
+            fs::symlink_metadata(folder).is_ok_and(usable)
+                && fs::read_dir(folder).is_ok_and(|found| found.count() == entries)
+        };
+        if holds(&workspace.folder, 2)
+            && holds(&workspace.files(), 0)
+            && holds(&workspace.inputs(), 0)
+        {
+            self.0.lock().push(workspace);
+        }
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        // What cannot be removed now goes with the supervisor's folder.
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+impl Workspace {
     /// `$TASKYARD_RESULT`.
     pub fn result(&self) -> PathBuf {
-        self.folder.path().join("result")
+        self.folder.join("result")
     }
 
     /// `$TASKYARD_FILES`.
     pub fn files(&self) -> PathBuf {
-        self.folder.path().join("files")
+        self.folder.join("files")
     }
 
     /// `$TASKYARD_CHECKPOINT`.
     pub fn checkpoint(&self) -> PathBuf {
-        self.folder.path().join("checkpoint")
+        self.folder.join("checkpoint")
     }
 
     /// `$TASKYARD_INPUTS`.
     pub fn inputs(&self) -> PathBuf {
-        self.folder.path().join("inputs")
+        self.folder.join("inputs")
     }
 
     /// Whether the command has begun a result or a result file.
