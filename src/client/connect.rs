@@ -1,6 +1,6 @@
 //! Connecting over the network.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, uri::PathAndQuery};
 use tonic::{
@@ -42,6 +42,13 @@ impl Client {
     /// Starts a connection that needs a token or certificates.
     pub fn builder(address: impl Into<String>) -> ClientBuilder {
         ClientBuilder { address: address.into(), token: None, ca: None, identity: None }
+    }
+
+    /// The same client on a connection of its own, for one who cannot wait for pings to find this
+    /// one dead.
+    pub(crate) fn on_new_connection(&self) -> Option<Client> {
+        let client = ClientBuilder::clone(self.builder.as_ref()?).connect_lazy().ok()?;
+        Some(client.retry_for(self.retry_for))
     }
 }
 
@@ -126,11 +133,13 @@ impl ClientBuilder {
     }
 
     fn client(&self, channel: Channel) -> Result<Client, Error> {
-        let transport = Transport::new(channel);
-        let Some(token) = &self.token else { return Ok(Client::new(transport)) };
-        let header = HeaderValue::try_from(format!("Bearer {}", token.expose()))
-            .map_err(|_| Error::Settings("the token must be visible ASCII".into()))?;
-        Ok(Client::new(transport.with_authorization(header)))
+        let mut transport = Transport::new(channel);
+        if let Some(token) = &self.token {
+            let header = HeaderValue::try_from(format!("Bearer {}", token.expose()))
+                .map_err(|_| Error::Settings("the token must be visible ASCII".into()))?;
+            transport = transport.with_authorization(header);
+        }
+        Ok(Client { builder: Some(Arc::new(self.clone())), ..Client::new(transport) })
     }
 }
 

@@ -25,7 +25,7 @@ mod spec;
 mod submit;
 mod transport;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub use connect::ClientBuilder;
 pub use error::Error;
@@ -46,12 +46,14 @@ use crate::{
 pub struct Client {
     transport: Transport,
     retry_for: Duration,
+    /// How to connect again. Unset when the caller brought the transport.
+    builder: Option<Arc<ClientBuilder>>,
 }
 
 impl Client {
     /// A client that calls through `transport`.
     pub fn new(transport: Transport) -> Self {
-        Client { transport, retry_for: Duration::from_secs(30) }
+        Client { transport, retry_for: Duration::from_secs(30), builder: None }
     }
 
     /// How long a call keeps trying while the service is unavailable. Default 30 s; zero tries once.

@@ -20,8 +20,8 @@ const NO_CHECKPOINT: &str = "taskyard: this attempt leaves no checkpoint, becaus
 
 /// What the attempts of one kind share.
 pub struct Link {
-    /// For files and other tasks.
-    pub client: Client,
+    /// Replaced when its connection falls silent.
+    pub client: Mutex<Client>,
     /// Attempts with news. Each is in it at most once, so the slots bound it.
     pub outbox: UnboundedSender<Arc<Attempt>>,
     /// The stream's runtime, which no handler can block.

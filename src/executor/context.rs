@@ -58,8 +58,8 @@ impl Context {
     }
 
     /// The worker's own client, with which a handler can submit further tasks.
-    pub fn client(&self) -> &Client {
-        &self.attempt.link.client
+    pub fn client(&self) -> Client {
+        self.attempt.link.client.lock().clone()
     }
 
     /// Says how far the task is; `total` is zero when unknown. Cheap enough to call for every row.
@@ -180,7 +180,7 @@ impl Context {
 
     /// Waits out a restart of the server, as the Work stream does.
     pub(super) fn patient_client(&self) -> Client {
-        self.client().clone().retry_for(LONGEST_OUTAGE)
+        self.client().retry_for(LONGEST_OUTAGE)
     }
 
     async fn call<T>(

@@ -30,9 +30,9 @@ impl PendingLog {
 
     /// Removes at most `bytes` from the front.
     pub fn take(&mut self, bytes: usize) -> String {
-        let rest = self.text.split_off(self.text.floor_char_boundary(bytes));
-        self.sent = self.sent.saturating_add(self.text.len());
-        std::mem::replace(&mut self.text, rest)
+        let length = self.text.floor_char_boundary(bytes);
+        self.sent = self.sent.saturating_add(length);
+        self.text.drain(..length).as_str().into()
     }
 
     /// Whether everything has been taken.

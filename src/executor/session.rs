@@ -22,7 +22,7 @@ use super::{
     monitor::{self, Monitor, Pool},
 };
 use crate::{
-    Client,
+    Client, client,
     proto::{FailureReason, Hello, WorkRequest, WorkResponse},
 };
 
@@ -61,7 +61,11 @@ impl Session {
         let (sender, outbox) = mpsc::unbounded_channel();
         Session {
             hello,
-            link: Arc::new(Link { client, outbox: sender, timers: Handle::current() }),
+            link: Arc::new(Link {
+                client: client.into(),
+                outbox: sender,
+                timers: Handle::current(),
+            }),
             outbox,
             attempts: Attempts::default(),
             stop_grace: monitor.stop_grace,
@@ -97,6 +101,7 @@ impl Session {
         answered: &impl Fn(Result<(), Status>),
     ) -> Result<(), Status> {
         let mut pause = FIRST_PAUSE;
+        let mut was_accepted = false;
         while !self.is_drained() {
             let result = match self.connect().await {
                 Ok((requests, responses)) => {
@@ -104,21 +109,21 @@ impl Session {
                     if pause > FIRST_PAUSE {
                         tracing::info!(worker = self.hello.name, "connected to the server");
                     }
-                    pause = FIRST_PAUSE;
+                    (pause, was_accepted) = (FIRST_PAUSE, true);
                     self.exchange(requests, responses).await
                 }
                 Err(status) => Err(status),
             };
             let Err(status) = result else { continue };
-            if is_refusal(&status) {
+            if is_refusal(&status, was_accepted) {
                 return Err(status);
             }
             if self.is_drained() {
                 break;
             }
             if pause == FIRST_PAUSE {
-                let (worker, error) = (&self.hello.name, status.message());
-                tracing::warn!(worker, error, "out of touch with the server; trying again");
+                let (worker, error) = (&self.hello.name, client::Error::from(status));
+                tracing::warn!(worker, %error, "out of touch with the server; trying again");
             }
             let longest = LONGEST_PAUSE.min(self.lease / 10);
             sleep(pause.min(longest).mul_f64(rand::random_range(0.5..=1.0))).await;
@@ -141,14 +146,14 @@ impl Session {
         };
         let (requests, receiver) = mpsc::channel(1);
         requests.try_send(first).expect("a new channel has room");
-        let mut workers = self.link.client.workers();
+        let mut workers = self.link.client.lock().workers();
         let open = async {
             let mut responses = workers.work(ReceiverStream::new(receiver)).await?.into_inner();
             let answer = responses.message().await?.ok_or_else(ended)?;
             Ok::<_, Status>((answer, responses))
         };
         let patience = self.longest_silence().max(LEAST_TIME_TO_CONNECT);
-        let (answer, responses) = timeout(patience, open).await.map_err(|_| silent())??;
+        let (answer, responses) = timeout(patience, open).await.map_err(|_| self.hang_up())??;
         self.attempts.lock().values().for_each(Attempt::repeat_outcome);
         self.receive(answer);
         Ok((requests, responses))
@@ -196,7 +201,7 @@ impl Session {
                     Ok(None) => break Err(ended()),
                     Err(status) => break Err(status),
                 },
-                () = &mut silence => break Err(silent()),
+                () = &mut silence => break Err(self.hang_up()),
                 attempt = self.outbox.recv(), if !due => (first, due) = (attempt, true),
             }
         };
@@ -218,6 +223,15 @@ impl Session {
     /// The server speaks every third of a lease, and half leaves time to reach another node.
     fn longest_silence(&self) -> Duration {
         self.lease / 2
+    }
+
+    /// Gives up on a silent connection, since a new stream on it would be as silent.
+    fn hang_up(&self) -> Status {
+        let mut client = self.link.client.lock();
+        if let Some(fresh) = client.on_new_connection() {
+            *client = fresh;
+        }
+        Status::unavailable("the server is silent")
     }
 
     fn gather(&mut self, mut first: Option<Arc<Attempt>>, drain: bool) -> WorkRequest {
@@ -285,18 +299,15 @@ async fn interrupt(attempts: &Attempts, stop_grace: Duration) {
 }
 
 /// Whether the same Hello would always get the same answer.
-fn is_refusal(status: &Status) -> bool {
-    use Code::*;
-    matches!(
-        status.code(),
-        Unauthenticated | PermissionDenied | InvalidArgument | NotFound | Unimplemented
-    )
+fn is_refusal(status: &Status, was_accepted: bool) -> bool {
+    match status.code() {
+        Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument => true,
+        // At first the address is wrong. Later it is a proxy's 404 while the server is replaced.
+        Code::Unimplemented | Code::NotFound => !was_accepted,
+        _ => false,
+    }
 }
 
 fn ended() -> Status {
     Status::unavailable("the server ended the stream")
-}
-
-fn silent() -> Status {
-    Status::unavailable("the server is silent")
 }

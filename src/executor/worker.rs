@@ -198,7 +198,7 @@ fn configured(kind: &Kind) -> Result<Option<Handler>, String> {
             Some(Arc::new(move |context, input| Box::pin(command.clone().run(context, input))))
         }
         Some(KindHandler::Http(http)) => {
-            let http = Arc::new(HttpHandler::new(http, &kind.retry)?);
+            let http = Arc::new(HttpHandler::new(http)?);
             Some(Arc::new(move |context, input| Box::pin(http.clone().run(context, input))))
         }
     })

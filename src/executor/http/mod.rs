@@ -19,12 +19,11 @@ use super::{Context, TaskError, payload, trace};
 use crate::{
     config::HttpKind,
     limits,
-    proto::{Payload, RetryPolicy, payload::Body},
+    proto::{Payload, payload::Body},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const SHORTEST_SNOOZE: Duration = Duration::from_secs(1);
-const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(60 * 60);
 
 /// One kind's URL, and the connections to it.
 pub struct HttpHandler {
@@ -33,12 +32,11 @@ pub struct HttpHandler {
     method: Method,
     headers: HeaderMap,
     signer: Option<Signer>,
-    longest_snooze: Duration,
 }
 
 impl HttpHandler {
     /// The error names the setting at fault, and never quotes its value.
-    pub fn new(kind: &HttpKind, retry: &RetryPolicy) -> Result<Self, String> {
+    pub fn new(kind: &HttpKind) -> Result<Self, String> {
         let address = Address::parse(kind.url.expose()).map_err(|error| format!("url: {error}"))?;
         let mut headers = HeaderMap::new();
         for (name, value) in &kind.headers {
@@ -55,10 +53,7 @@ impl HttpHandler {
             .connect_timeout(CONNECT_TIMEOUT)
             .build()
             .map_err(|error| format!("cannot make an HTTP client: {}", TaskError::from(error)))?;
-        let max_backoff = retry.max_backoff.and_then(|backoff| backoff.try_into().ok());
-        let longest_snooze = max_backoff.unwrap_or(DEFAULT_MAX_BACKOFF);
-        let method = kind.method.clone();
-        Ok(HttpHandler { client, address, method, headers, signer, longest_snooze })
+        Ok(HttpHandler { client, address, method: kind.method.clone(), headers, signer })
     }
 
     /// Makes one request.
@@ -68,7 +63,7 @@ impl HttpHandler {
         input: Payload,
     ) -> Result<Payload, TaskError> {
         let request = self.request(&context, input)?;
-        let call = async { self.outcome(request.send().await.map_err(network_error)?).await };
+        let call = async { outcome(&context, request.send().await.map_err(network_error)?).await };
         context.until_stopped(call).await?
     }
 
@@ -98,33 +93,34 @@ impl HttpHandler {
         }
         Ok(request.headers(self.headers.clone()))
     }
+}
 
-    async fn outcome(&self, mut response: Response) -> Result<Payload, TaskError> {
-        let status = response.status();
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-        if status.is_success() {
-            let content_type = header(CONTENT_TYPE).unwrap_or_default().replace('\t', " ");
-            let body = read(&mut response, limits::PAYLOAD_BYTES).await?;
-            return Ok(payload::from_bytes(body, limits::cut(content_type, limits::TEXT_BYTES)));
-        }
-        if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
-            && let Some(delay) = header(RETRY_AFTER).and_then(retry_after)
-        {
-            let delay = delay.min(self.longest_snooze).max(SHORTEST_SNOOZE);
-            return Err(TaskError::snooze_similar(delay));
-        }
-        let mut message = format!("HTTP {status}");
-        if status.is_redirection() {
-            message += " (redirects are not followed)";
-        }
-        let body = read(&mut response, limits::ERROR_BYTES).await.unwrap_or_default();
-        if !body.trim_ascii().is_empty() {
-            message = format!("{message}: {}", String::from_utf8_lossy(body.trim_ascii()));
-        }
-        let may_pass = status.is_server_error()
-            || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-        Err(if may_pass { message.into() } else { TaskError::permanent(message) })
+async fn outcome(context: &Context, mut response: Response) -> Result<Payload, TaskError> {
+    let status = response.status();
+    let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+    if status.is_success() {
+        let content_type = header(CONTENT_TYPE).unwrap_or_default().replace('\t', " ");
+        let body = read(&mut response, limits::PAYLOAD_BYTES).await?;
+        return Ok(payload::from_bytes(body, limits::cut(content_type, limits::TEXT_BYTES)));
     }
+    if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+        && let Some(delay) = header(RETRY_AFTER).and_then(retry_after)
+    {
+        let longest = context.attempt.assignment.max_backoff.and_then(|most| most.try_into().ok());
+        let delay = delay.min(longest.unwrap_or(delay)).max(SHORTEST_SNOOZE);
+        return Err(TaskError::snooze_similar(delay));
+    }
+    let mut message = format!("HTTP {status}");
+    if status.is_redirection() {
+        message += " (redirects are not followed)";
+    }
+    let body = read(&mut response, limits::ERROR_BYTES).await.unwrap_or_default();
+    if !body.trim_ascii().is_empty() {
+        message = format!("{message}: {}", String::from_utf8_lossy(body.trim_ascii()));
+    }
+    let may_pass = status.is_server_error()
+        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+    Err(if may_pass { message.into() } else { TaskError::permanent(message) })
 }
 
 fn content_type(input: &Payload) -> &str {
