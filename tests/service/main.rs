@@ -10,4 +10,5 @@ mod cli;
 mod client;
 mod config;
 mod conformance;
+mod handlers;
 mod web;
