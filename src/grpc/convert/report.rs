@@ -98,8 +98,12 @@ fn outcome(outcome: report::Outcome) -> Outcome {
             message: limits::cut(failure.message, limits::ERROR_BYTES),
         }),
         report::Outcome::Snooze(snooze) => {
-            let delay =
-                snooze.delay.and_then(|delay| Duration::try_from(delay).ok()).unwrap_or_default();
+            // prost overflows on the most negative duration, so it is not shown one.
+            let delay = snooze
+                .delay
+                .filter(|delay| delay.seconds >= 0)
+                .and_then(|delay| Duration::try_from(delay).ok())
+                .unwrap_or_default();
             Outcome::Snooze {
                 delay: delay.min(limits::DURATION),
                 hold_similar: snooze.hold_similar,
