@@ -26,6 +26,7 @@ impl Commit {
         let (patience, now) = (self.engine.settings.patience(), self.now);
         self.change(seq, |task| task.cancel(patience, now));
         if has_children {
+            self.above_cancels = None;
             self.change(seq, |task| task.set_reopening(false));
             self.board
                 .ledger
@@ -55,8 +56,11 @@ impl Commit {
 
     /// The parents, at any depth, of the tasks that are running.
     pub async fn parents_of_running(&mut self) -> Result<HashSet<Seq>> {
-        let (mut parents, mut generation) =
-            (HashSet::default(), Vec::from_iter(self.board.all_running()));
+        self.ancestors(self.board.all_running().collect()).await
+    }
+
+    async fn ancestors(&mut self, mut generation: Vec<Seq>) -> Result<HashSet<Seq>> {
+        let mut parents = HashSet::default();
         while !generation.is_empty() {
             self.load(generation.iter().copied()).await?;
             let above = generation.iter().filter_map(|seq| self.task(*seq)?.definition.parent);
@@ -65,14 +69,30 @@ impl Commit {
         Ok(parents)
     }
 
+    /// Whether a Cancel has yet to end some task below this one. A cancelled parent is final at
+    /// once, so its own parent's counts cannot tell.
+    async fn is_above_a_cancel(&mut self, seq: Seq) -> Result<bool> {
+        if self.above_cancels.is_none() {
+            let cascades = self.board.ledger.cascades.iter();
+            let cancelling =
+                cascades.filter(|(_, cascade)| matches!(cascade, Cascade::Cancel { .. }));
+            let unended = cancelling.map(|((seq, _), _)| *seq).chain(self.board.all_running());
+            self.above_cancels = Some(self.ancestors(unended.collect()).await?);
+        }
+        Ok(self.above_cancels.as_ref().is_some_and(|above| above.contains(&seq)))
+    }
+
     /// Refuses to remove a loaded task that is unfinished, or that an unfinished task needs.
     pub async fn check_removable(&mut self, seq: Seq) -> Result<()> {
         let task = self.open[&seq].task.clone();
+        let is_above_a_cancel =
+            task.has_unsuccessful_children() && self.is_above_a_cancel(seq).await?;
         self.load(task.definition.parent).await?;
         let parent = task.definition.parent.and_then(|parent| self.task(parent));
         let problem = if !task.is_final() {
             "has not finished; cancel it first"
-        } else if task.children().is_some_and(|counts| counts.unfinished() > 0) {
+        } else if is_above_a_cancel || task.children().is_some_and(|counts| counts.unfinished() > 0)
+        {
             "has children that have not finished"
         } else if parent.is_some_and(|parent| !parent.is_final()) {
             "is needed by its parent, which has not finished"

@@ -70,6 +70,8 @@ pub struct Commit {
     needed: HashSet<Seq>,
     /// The keys of new tasks.
     newcomers: HashSet<Name>,
+    /// The tasks that have unfinished descendants of cancelled ones, once that has been asked.
+    above_cancels: Option<HashSet<Seq>>,
     logs: Vec<LogChunk>,
     unsettled: Unsettled,
     replies: Vec<Reply>,
@@ -139,6 +141,7 @@ impl Commit {
             new_tags: BTreeSet::new(),
             needed: HashSet::default(),
             newcomers: HashSet::default(),
+            above_cancels: None,
             logs: Vec::new(),
             unsettled: Unsettled::default(),
             replies: Vec::new(),
