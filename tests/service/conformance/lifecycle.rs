@@ -98,7 +98,7 @@ async fn every_state_meets_every_command(db: Database) {
         (Start::BackingOff, [Nothing, Becomes(Cancelled), Nothing, InUse]),
         (Start::Blocked, [Nothing, Becomes(Cancelled), Nothing, InUse]),
         (Start::In(Queued), [Nothing, Becomes(Cancelled), Nothing, InUse]),
-        (Start::In(Running), [Nothing, Becomes(Running), InUse, InUse]),
+        (Start::In(Running), [Nothing, Becomes(Running), Nothing, InUse]),
         (Start::In(Succeeded), [Nothing, Nothing, Nothing, Removed]),
         (Start::In(Failed), [Nothing, Nothing, Becomes(Queued), Removed]),
         (Start::In(Cancelled), [Nothing, Nothing, Becomes(Queued), Removed]),

@@ -179,3 +179,15 @@ async fn watch_many_resumes_on_any_node_and_misses_nothing(db: Database) {
         assert!(view.has(&id, State::Succeeded) || resumed.has(&id, State::Succeeded), "{id}");
     }
 }
+
+#[tokio::test]
+async fn a_reader_that_falls_too_far_behind_is_told_so() {
+    let node = Database::sqlite().serve("").await;
+    let unread = node.try_watch_many(msg! {}).await.unwrap();
+    let labels = (0..32).map(|n| (format!("{n:x>255}"), "x".repeat(255))).collect();
+    let heavy = jobs(500, TaskSpec { labels, ..msg! {} });
+    for _ in 0..10 {
+        node.batch(heavy.clone()).await;
+    }
+    refused(rest(unread).await.map(drop), Code::Aborted, "FELL_BEHIND");
+}

@@ -27,6 +27,7 @@ async fn an_assignment_carries_all_that_a_handler_needs(db: Database) {
         "attempt_id": attempt.attempt_id, "task_id": "a", "attempt": 1, "kind": "job", "queue": "q",
         "key": "k", "labels": {"l": "v"}, "timeout": "60s", "depends_on": ["before"],
         "payload": {"text": "in", "content_type": "text/csv"}, "traceparent": attempt.traceparent,
+        "max_backoff": "3600s",
     };
     assert_eq!(attempt, expected);
     assert_eq!(node.get("a").await.attempts[0].worker, "scripted");
