@@ -270,7 +270,8 @@ impl Dialect {
                 Some("SET statement_timeout = 0; SELECT pg_advisory_lock(1952543595, 0)")
             }
             Dialect::MySql => {
-                Some("DO GET_LOCK(CONCAT('taskyard.', SHA2(DATABASE(), 224)), 86400)")
+                // MySQL allows a lock's name 64 characters.
+                Some("DO GET_LOCK(CONCAT('taskyard.', LEFT(SHA2(DATABASE(), 224), 40)), 86400)")
             }
         }
     }
