@@ -5,7 +5,12 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use rmp_serde::decode::Error as Damaged;
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(192);
+    encode_sized(value, 96)
+}
+
+/// For a value that is known to hold about so many bytes.
+pub fn encode_sized<T: Serialize + ?Sized>(value: &T, about: usize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(about + 32);
     rmp_serde::encode::write(&mut bytes, value).expect("records are plain data");
     bytes
 }

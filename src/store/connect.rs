@@ -130,7 +130,14 @@ impl Location {
         migrate(&target).await?;
         let (writer, readers) =
             (Mutex::new(target.pool(Role::Writer)), Mutex::new(target.pool(Role::Reader)));
-        Ok(Store(Arc::new(Pools { target, writer, readers, renewed: Notify::new(), _lock: lock })))
+        Ok(Store(Arc::new(Pools {
+            target,
+            writer,
+            readers,
+            idle_writer: Mutex::default(),
+            renewed: Notify::new(),
+            _lock: lock,
+        })))
     }
 }
 
@@ -298,5 +305,5 @@ fn sqlite_writer(options: SqliteConnectOptions) -> SqliteConnectOptions {
         .pragma("cache_size", "-8192")
         .pragma("journal_size_limit", "67108864")
         .foreign_keys(false)
-        .statement_cache_capacity(100)
+        .statement_cache_capacity(400)
 }

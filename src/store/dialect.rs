@@ -2,15 +2,13 @@
 
 use std::{fmt::Write, time::Duration};
 
-use sea_orm::{DbBackend, Statement, Value, sea_query::ArrayType};
+use sea_orm::{DbBackend, Statement, Value};
 
+use super::sql::{Sql, Statements, arrays, chunks, repeated};
 use crate::model::NodeId;
 
 /// The PostgreSQL channel on which commits are announced.
 pub const CHANNEL: &str = "taskyard";
-
-/// Well under MariaDB's default packet limit of 16 MiB.
-const BYTES_PER_STATEMENT: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
@@ -19,64 +17,10 @@ pub enum Dialect {
     MySql,
 }
 
-/// A statement with a `?` for each value.
-#[derive(Default)]
-pub struct Sql {
-    text: String,
-    values: Vec<Value>,
-}
+/// Rows that are made as they are needed.
+pub trait Rows<'a, T>: Iterator<Item = T> + Send + 'a {}
 
-impl Sql {
-    pub fn new(text: impl Into<String>, values: impl IntoIterator<Item = Value>) -> Sql {
-        Sql { text: text.into(), values: values.into_iter().collect() }
-    }
-
-    pub fn push(&mut self, text: &str, values: impl IntoIterator<Item = Value>) {
-        self.text.push_str(text);
-        self.values.extend(values);
-    }
-}
-
-/// `item`, `count` times over, with commas between.
-pub fn repeated(item: &str, count: usize) -> String {
-    vec![item; count].join(",")
-}
-
-/// Splits rows into as few statements' worth as `most` and the byte limit allow.
-fn chunks<const N: usize>(
-    rows: impl IntoIterator<Item = [Value; N]>,
-    most: usize,
-) -> Vec<Vec<[Value; N]>> {
-    let (mut chunks, mut bytes) = (Vec::<Vec<_>>::new(), 0);
-    for row in rows {
-        if chunks.last().is_none_or(|chunk| chunk.len() == most || bytes > BYTES_PER_STATEMENT) {
-            chunks.push(Vec::new());
-            bytes = 0;
-        }
-        bytes += row
-            .iter()
-            .map(|value| if let Value::Bytes(Some(data)) = value { data.len() } else { 0 })
-            .sum::<usize>();
-        chunks.last_mut().expect("one was just made").push(row);
-    }
-    chunks
-}
-
-/// Turns rows into one PostgreSQL array for each column.
-fn arrays<const N: usize>(rows: Vec<[Value; N]>) -> [Value; N] {
-    let mut columns: [Vec<Value>; N] = std::array::from_fn(|_| Vec::with_capacity(rows.len()));
-    for row in rows {
-        columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
-    }
-    columns.map(|column| {
-        let element = match column.first() {
-            Some(Value::String(_)) => ArrayType::String,
-            Some(Value::Bytes(_)) => ArrayType::Bytes,
-            _ => ArrayType::BigInt,
-        };
-        Value::Array(element, Some(Box::new(column)))
-    })
-}
+impl<'a, T, I: Iterator<Item = T> + Send + 'a> Rows<'a, T> for I {}
 
 impl Dialect {
     pub fn statement(self, Sql { mut text, values }: Sql) -> Statement {
@@ -99,34 +43,41 @@ impl Dialect {
         Statement::from_sql_and_values(backend, text, values)
     }
 
-    /// With arrays one prepared statement serves any number of rows. Elsewhere each number is a
-    /// statement to prepare and keep, so fewer is better.
-    fn rows_per_statement(self) -> usize {
-        match self {
-            Dialect::Postgres => 5_000,
-            Dialect::Sqlite | Dialect::MySql => 250,
-        }
+    fn statements<'a, const N: usize>(
+        self,
+        rows: impl Rows<'a, [Value; N]>,
+        statement: impl FnMut(Vec<[Value; N]>) -> Sql + Send + 'a,
+    ) -> Statements<'a> {
+        Box::new(chunks(rows, self == Dialect::Postgres).map(statement))
     }
 
     /// Inserts rows `into` a table and its columns. `ending` follows the values.
-    pub fn insert<const N: usize>(
+    pub fn insert<'a, const N: usize>(
         self,
-        into: &str,
-        ending: &str,
-        rows: impl IntoIterator<Item = [Value; N]>,
-    ) -> Vec<Sql> {
+        into: &'a str,
+        ending: &'a str,
+        rows: impl Rows<'a, [Value; N]>,
+    ) -> Statements<'a> {
         let row = format!("({})", repeated("?", N));
-        let statement = |rows: Vec<[Value; N]>| match self {
+        self.statements(rows, move |rows| match self {
             Dialect::Postgres => Sql::new(
                 format!("INSERT INTO {into} SELECT * FROM unnest{row} {ending}"),
                 arrays(rows),
             ),
             _ => Sql::new(
-                format!("INSERT INTO {into} VALUES {} {ending}", repeated(&row, rows.len())),
+                format!(
+                    "{} INTO {into} VALUES {} {ending}",
+                    self.insert_verb(),
+                    repeated(&row, rows.len())
+                ),
                 rows.into_flattened(),
             ),
-        };
-        chunks(rows, self.rows_per_statement()).into_iter().map(statement).collect()
+        })
+    }
+
+    /// Any failure ends the whole transaction, so SQLite need not keep a way to undo one statement.
+    fn insert_verb(self) -> &'static str {
+        if self == Dialect::Sqlite { "INSERT OR ROLLBACK" } else { "INSERT" }
     }
 
     /// Ends an insert into the ledger, so that it replaces what is there.
@@ -138,73 +89,66 @@ impl Dialect {
     }
 
     /// `start`, which ends with a column, for the rows in which that column is among `values`.
-    pub fn among(
+    pub fn among<'a, T: Into<Value> + 'a>(
         self,
         start: &str,
-        values: impl IntoIterator<Item = impl Into<Value>>,
-    ) -> Vec<Sql> {
-        let statement = |rows: Vec<[Value; 1]>| match self {
+        values: impl Rows<'a, T>,
+    ) -> Statements<'a> {
+        let start = start.to_owned();
+        self.statements(values.map(|value| [value.into()]), move |rows| match self {
             Dialect::Postgres => Sql::new(format!("{start} = ANY(?)"), arrays(rows)),
             _ => Sql::new(
                 format!("{start} IN ({})", repeated("?", rows.len())),
                 rows.into_flattened(),
             ),
-        };
-        let rows = values.into_iter().map(|value| [value.into()]);
-        chunks(rows, self.rows_per_statement()).into_iter().map(statement).collect()
+        })
     }
 
     /// Deletes rows of `tag, seq` from the tag table.
-    pub fn delete_tags(self, rows: impl IntoIterator<Item = [Value; 2]>) -> Vec<Sql> {
-        let statement = |rows: Vec<[Value; 2]>| match self {
+    pub fn delete_tags<'a>(self, rows: impl Rows<'a, [Value; 2]>) -> Statements<'a> {
+        self.statements(rows, move |rows| match self {
             Dialect::Postgres => Sql::new(
                 "DELETE FROM taskyard_tag t USING unnest(?,?) v(tag, seq) WHERE t.tag = v.tag AND t.seq = v.seq",
                 arrays(rows),
             ),
-            _ => Sql::new(
-                format!(
-                    "DELETE FROM taskyard_tag WHERE {}",
-                    vec!["(tag = ? AND seq = ?)"; rows.len()].join(" OR ")
-                ),
-                rows.into_flattened(),
-            ),
-        };
-        chunks(rows, self.rows_per_statement()).into_iter().map(statement).collect()
+            _ => {
+                let any = vec!["(tag = ? AND seq = ?)"; rows.len()].join(" OR ");
+                Sql::new(format!("DELETE FROM taskyard_tag WHERE {any}"), rows.into_flattened())
+            }
+        })
     }
 
     /// Updates tasks from rows of `seq, state, wake_time, end_time, status, result`. An empty result
     /// leaves the stored one.
-    pub fn update_tasks(self, rows: impl IntoIterator<Item = [Value; 6]>) -> Vec<Sql> {
-        const SET: &str = "UPDATE taskyard_task SET state = column2, wake_time = column3, end_time = column4, \
-             status = column5, result = CASE WHEN length(column6) = 0 THEN result ELSE column6 END";
-        let statement = |rows: Vec<[Value; 6]>| match self {
-            Dialect::Sqlite => Sql::new(
-                format!(
-                    "{SET} FROM (VALUES {}) WHERE seq = column1",
-                    repeated("(?,?,?,?,?,?)", rows.len())
-                ),
-                rows.into_flattened(),
-            ),
-            Dialect::Postgres => Sql::new(
-                format!(
-                    "{SET} FROM unnest(?,?,?,?,?,?) v(column1, column2, column3, column4, column5, column6) \
-                     WHERE seq = column1"
-                ),
-                arrays(rows),
-            ),
-            // MySQL has no quick join with given rows, but every one of these is a duplicate.
-            Dialect::MySql => Sql::new(
-                format!(
-                    "INSERT INTO taskyard_task (seq, state, wake_time, end_time, status, result, id, queue, kind, definition) \
-                     VALUES {} ON DUPLICATE KEY UPDATE state = VALUES(state), wake_time = VALUES(wake_time), \
-                     end_time = VALUES(end_time), status = VALUES(status), \
-                     result = IF(length(VALUES(result)) = 0, result, VALUES(result))",
-                    repeated("(?,?,?,?,?,?,'','','','')", rows.len())
-                ),
-                rows.into_flattened(),
-            ),
+    pub fn update_tasks<'a>(self, rows: impl Rows<'a, [Value; 6]>) -> Statements<'a> {
+        const COLUMNS: &str = "seq, state, wake_time, end_time, status, result";
+        let given = move |column| {
+            if self == Dialect::MySql {
+                format!("VALUES({column})")
+            } else {
+                format!("excluded.{column}")
+            }
         };
-        chunks(rows, self.rows_per_statement()).into_iter().map(statement).collect()
+        let [state, wake_time, end_time, status, result] =
+            ["state", "wake_time", "end_time", "status", "result"].map(given);
+        let changes = format!(
+            "state = {state}, wake_time = {wake_time}, end_time = {end_time}, status = {status}, \
+             result = CASE WHEN length({result}) = 0 THEN taskyard_task.result ELSE {result} END"
+        );
+        self.statements(rows, move |rows| {
+            let on_duplicate = match self {
+                Dialect::Postgres => {
+                    let given = format!("unnest(?,?,?,?,?,?) excluded({COLUMNS}) WHERE taskyard_task.seq = excluded.seq");
+                    return Sql::new(format!("UPDATE taskyard_task SET {changes} FROM {given}"), arrays(rows));
+                }
+                Dialect::Sqlite => "ON CONFLICT (seq) DO UPDATE SET",
+                Dialect::MySql => "ON DUPLICATE KEY UPDATE",
+            };
+            // These two join given rows through temporary tables, and an insert of duplicates is quicker.
+            let (verb, values) = (self.insert_verb(), repeated("(?,?,?,?,?,?,'','','','')", rows.len()));
+            let text = format!("{verb} INTO taskyard_task ({COLUMNS}, id, queue, kind, definition) VALUES {values} {on_duplicate} {changes}");
+            Sql::new(text, rows.into_flattened())
+        })
     }
 
     /// The task table, read through one index whatever the statistics say.
@@ -216,19 +160,20 @@ impl Dialect {
         }
     }
 
-    /// Waits to be the only writer, then gives the time. SQLite has one writer and this machine's clock.
-    pub fn lock_and_read_clock(self) -> Option<Sql> {
-        let text = match self {
-            Dialect::Sqlite => return None,
-            Dialect::Postgres => {
-                "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint \
-                 FROM pg_advisory_xact_lock(1952543595, 'taskyard_journal'::regclass::oid::int)"
-            }
-            Dialect::MySql => {
-                "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', SYSDATE(6)) FROM taskyard_lock WHERE id = 1 FOR UPDATE"
-            }
-        };
-        Some(Sql::new(text, []))
+    /// What begins a transaction and waits to be the only writer, and what then reads the clock.
+    /// SQLite has one writer, and this machine's clock.
+    pub fn lock_and_clock(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Dialect::Sqlite => None,
+            Dialect::Postgres => Some((
+                "BEGIN; SELECT pg_advisory_xact_lock(1952543595, 'taskyard_journal'::regclass::oid::int)",
+                "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
+            )),
+            Dialect::MySql => Some((
+                "BEGIN; SELECT id FROM taskyard_lock WHERE id = 1 FOR UPDATE",
+                "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', NOW(6))",
+            )),
+        }
     }
 
     /// Ends the session of a node that froze in the middle of a message while holding the lock.

@@ -1,6 +1,6 @@
 //! The table through which an application submits inside its own transaction.
 
-use super::{Db, Result, dialect::Sql, integer};
+use super::{Db, Result, integer, sql::Sql};
 use crate::limits;
 
 impl Db {

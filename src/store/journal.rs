@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Db, Result, bytes, dialect::Sql, integer};
+use super::{Db, Result, bytes, integer, sql::Sql};
 use crate::model::{Change, Entry, Ledger, NodeId, Time, codec};
 
 /// What one commit did.

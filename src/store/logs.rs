@@ -1,6 +1,6 @@
 //! Attempts' logs, kept as chunks, each under the offset at which it ends.
 
-use super::{Db, Result, bytes, dialect::Sql, integer};
+use super::{Db, Result, bytes, integer, sql::Sql};
 use crate::{limits::LOG_END_BYTES, model::AttemptId};
 
 const CHUNK_BYTES: usize = 16 << 10;

@@ -1,25 +1,29 @@
 //! All SQL, through sea-orm: one store for SQLite, PostgreSQL and MySQL.
 //!
 //! - `connect` opens and migrates a database; `dialect` has every statement that differs.
+//! - `sql` builds statements, and `db` runs them.
 //! - `tasks`, `search`, `logs`, `journal` and `inbox` each add their queries to [`Db`].
 
 mod connect;
+mod db;
 mod dialect;
 mod inbox;
 mod journal;
 mod logs;
 mod search;
+mod sql;
 mod tasks;
 
 use std::{fs::File, sync::Arc, time::Duration};
 
 pub use connect::Location;
+pub use db::Db;
 pub use journal::Record;
 pub use logs::LogChunk;
 use parking_lot::Mutex;
 use sea_orm::{
     AccessMode, ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, IsolationLevel,
-    QueryResult, SqliteTransactionMode, TransactionOptions, TransactionTrait,
+    TransactionOptions, TransactionTrait,
 };
 pub use search::{Order, Search};
 pub use tasks::Results;
@@ -27,7 +31,9 @@ use tokio::sync::Notify;
 
 use self::{
     connect::{Role, Target},
-    dialect::{Dialect, Sql},
+    db::{Link, Writing, bytes, integer},
+    dialect::Dialect,
+    sql::Sql,
 };
 use crate::model::{NodeId, Refusal, Time, codec::Damaged};
 
@@ -65,10 +71,19 @@ pub struct Store(Arc<Pools>);
 struct Pools {
     target: Target,
     writer: Mutex<DatabaseConnection>,
+    idle_writer: Mutex<Option<DatabaseTransaction>>,
     readers: Mutex<DatabaseConnection>,
     renewed: Notify,
     /// Keeps a second server off a SQLite file.
     _lock: Option<File>,
+}
+
+pub struct Begun {
+    pub db: Db,
+    /// The database's.
+    pub clock: Time,
+    /// The number of the latest journal record.
+    pub journal: i64,
 }
 
 impl Store {
@@ -86,18 +101,28 @@ impl Store {
         self.0.target.dialect()
     }
 
-    fn db(&self, link: Link) -> Db {
-        Db { store: self.clone(), link }
-    }
-
     /// For reads that each stand alone.
     pub fn reader(&self) -> Db {
-        self.db(Link::Pool(self.0.readers.lock().clone()))
+        Db::new(self, Link::Pool(self.0.readers.lock().clone()))
     }
 
-    /// The writer's connection, between transactions.
-    pub fn writer(&self) -> Db {
-        self.db(Link::Pool(self.0.writer.lock().clone()))
+    /// The writer's connection, for reads between transactions. Give it back with [`Db::commit`].
+    pub async fn writer(&self) -> Result<Db> {
+        self.take_writer(false).await
+    }
+
+    async fn take_writer(&self, has_begun: bool) -> Result<Db> {
+        let (idle, pool) = (self.0.idle_writer.lock().take(), self.0.writer.lock().clone());
+        let connection = match idle {
+            Some(connection) => connection,
+            None => {
+                let connection = self.in_time(pool.begin()).await?;
+                self.in_time(connection.execute_unprepared("COMMIT")).await?;
+                connection
+            }
+        };
+        let state = Mutex::new(Writing { has_begun, ..Writing::default() });
+        Ok(Db::new(self, Link::Writer { connection, state }))
     }
 
     /// For reads that must agree with each other. End it with [`Db::commit`].
@@ -108,26 +133,24 @@ impl Store {
             sqlite_transaction_mode: None,
         };
         let pool = self.0.readers.lock().clone();
-        Ok(self.db(Link::Transaction(self.in_time(pool.begin_with_options(options)).await?)))
+        Ok(Db::new(self, Link::Snapshot(self.in_time(pool.begin_with_options(options)).await?)))
     }
 
-    /// Begins the only write transaction in the whole service, and reads the database's clock.
-    pub async fn begin(&self) -> Result<(Db, Time)> {
-        let options = TransactionOptions {
-            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
-            ..TransactionOptions::default()
+    /// Begins the only write transaction in the whole service.
+    pub async fn begin(&self) -> Result<Begun> {
+        let db = self.take_writer(self.is_shared()).await?;
+        let Some((lock, clock)) = self.dialect().lock_and_clock() else {
+            return Ok(Begun {
+                db,
+                clock: Time(jiff::Timestamp::now().as_microsecond()),
+                journal: 0,
+            });
         };
-        let pool = self.0.writer.lock().clone();
-        let db = self.db(Link::Transaction(self.in_time(pool.begin_with_options(options)).await?));
-        let now = match self.dialect().lock_and_read_clock() {
-            Some(sql) => db
-                .integers(sql)
-                .await?
-                .pop()
-                .ok_or(DbErr::RecordNotFound("taskyard_lock".into()))?,
-            None => jiff::Timestamp::now().as_microsecond(),
-        };
-        Ok((db, Time(now)))
+        db.execute_plain(lock).await?;
+        // A statement of its own, so that it sees what was committed during the wait for the lock.
+        let text = format!("SELECT {clock}, COALESCE(max(number), 0) FROM taskyard_journal");
+        let row = db.query(Sql::new(text, [])).await?.remove(0);
+        Ok(Begun { db, clock: Time(integer(&row, 0)?), journal: integer(&row, 1)? })
     }
 
     /// Leaves connections that may be dead or stuck behind, and frees the lock of a frozen node.
@@ -141,6 +164,7 @@ impl Store {
     }
 
     fn renew(&self) {
+        self.0.idle_writer.lock().take();
         *self.0.writer.lock() = self.0.target.pool(Role::Writer);
         *self.0.readers.lock() = self.0.target.pool(Role::Reader);
         self.0.renewed.notify_waiters();
@@ -161,6 +185,7 @@ impl Store {
 
     /// Closes the connections, which lets SQLite fold its log into its file.
     pub async fn close(&self) {
+        self.0.idle_writer.lock().take();
         for pool in [&self.0.readers, &self.0.writer] {
             let pool = pool.lock().clone();
             let _ = tokio::time::timeout(Duration::from_secs(1), pool.close()).await;
@@ -181,75 +206,4 @@ impl Store {
         })?;
         Ok(answer?)
     }
-}
-
-/// Somewhere to run queries: a pool or a transaction. Dropping a transaction rolls it back.
-pub struct Db {
-    store: Store,
-    link: Link,
-}
-
-enum Link {
-    Pool(DatabaseConnection),
-    Transaction(DatabaseTransaction),
-}
-
-impl Db {
-    /// Returns once the transaction is durable.
-    pub async fn commit(self) -> Result<()> {
-        match self.link {
-            Link::Transaction(transaction) => self.store.in_time(transaction.commit()).await,
-            Link::Pool(_) => Ok(()),
-        }
-    }
-
-    fn dialect(&self) -> Dialect {
-        self.store.dialect()
-    }
-
-    async fn execute(&self, sql: Sql) -> Result<()> {
-        let statement = self.dialect().statement(sql);
-        let call = match &self.link {
-            Link::Pool(pool) => pool.execute_raw(statement),
-            Link::Transaction(transaction) => transaction.execute_raw(statement),
-        };
-        self.store.in_time(call).await.map(drop)
-    }
-
-    async fn execute_all(&self, statements: Vec<Sql>) -> Result<()> {
-        for sql in statements {
-            self.execute(sql).await?;
-        }
-        Ok(())
-    }
-
-    async fn query(&self, sql: Sql) -> Result<Vec<QueryResult>> {
-        let statement = self.dialect().statement(sql);
-        let call = match &self.link {
-            Link::Pool(pool) => pool.query_all_raw(statement),
-            Link::Transaction(transaction) => transaction.query_all_raw(statement),
-        };
-        self.store.in_time(call).await
-    }
-
-    async fn query_all(&self, statements: Vec<Sql>) -> Result<Vec<QueryResult>> {
-        let mut rows = Vec::new();
-        for sql in statements {
-            rows.append(&mut self.query(sql).await?);
-        }
-        Ok(rows)
-    }
-
-    /// The first column of each row.
-    async fn integers(&self, sql: Sql) -> Result<Vec<i64>> {
-        self.query(sql).await?.iter().map(|row| integer(row, 0)).collect()
-    }
-}
-
-fn integer(row: &QueryResult, column: usize) -> Result<i64> {
-    Ok(row.try_get_by_index(column)?)
-}
-
-fn bytes(row: &QueryResult, column: usize) -> Result<Vec<u8>> {
-    Ok(row.try_get_by_index(column)?)
 }

@@ -5,9 +5,8 @@ use std::ops::Range;
 use sea_orm::Value;
 
 use super::{
-    Db, Result,
-    dialect::{Sql, repeated},
-    integer,
+    Db, Result, integer,
+    sql::{Sql, repeated},
 };
 use crate::model::{Name, Seq, State, Tag, Time};
 
@@ -119,10 +118,8 @@ impl Db {
 
     /// Whether any of these tasks has the tag.
     pub async fn any_tagged(&self, tag: Tag, seqs: &[Seq]) -> Result<bool> {
-        let mut statements = self
-            .dialect()
-            .among("SELECT seq FROM taskyard_tag WHERE seq", seqs.iter().map(|seq| seq.0));
-        statements.iter_mut().for_each(|sql| sql.push(" AND tag = ?", [tag.0.into()]));
+        let select = format!("SELECT seq FROM taskyard_tag WHERE tag = {} AND seq", tag.0);
+        let statements = self.dialect().among(&select, seqs.iter().map(|seq| seq.0));
         Ok(!self.query_all(statements).await?.is_empty())
     }
 

@@ -3,7 +3,12 @@
 use foldhash::HashMap;
 use sea_orm::{QueryResult, Value};
 
-use super::{Db, Result, bytes, integer};
+use super::{
+    Db, Result, bytes,
+    dialect::Dialect,
+    integer,
+    sql::{Sql, Statements},
+};
 use crate::model::{Change, Payload, Seq, Tag, Task, Time, codec};
 
 /// Whether to read tasks' results too. They may be large.
@@ -54,65 +59,66 @@ impl Db {
             .collect()
     }
 
-    /// Stores what a commit did to tasks.
-    pub async fn save(&self, changes: &[Change]) -> Result<()> {
-        let those = |wanted: fn(&Change) -> bool| -> Vec<&Task> {
-            changes.iter().filter(|change| wanted(change)).map(|change| &*change.task).collect()
-        };
-        // First, since a new task may have taken a removed one's id.
-        self.delete(&those(|change| change.removed)).await?;
-        self.insert(&those(|change| change.before.is_none())).await?;
-        let updated = those(|change| change.before.is_some() && !change.removed);
-        self.execute_all(self.dialect().update_tasks(updated.into_iter().map(changing_columns)))
-            .await
-    }
-
-    async fn insert(&self, tasks: &[&Task]) -> Result<()> {
-        let rows = tasks.iter().map(|task| {
-            let [seq, state, wake_time, end_time, status, result] = changing_columns(task);
-            let [id, queue, kind] =
-                [task.id(), task.queue(), &task.spec().kind].map(|name| Value::from(&**name));
-            [
-                seq,
-                id,
-                queue,
-                kind,
-                state,
-                wake_time,
-                end_time,
-                codec::encode(&task.definition).into(),
-                status,
-                result,
-            ]
-        });
-        let into = "taskyard_task (seq, id, queue, kind, state, wake_time, end_time, definition, status, result)";
-        self.execute_all(self.dialect().insert(into, "", rows)).await?;
-        self.execute_all(self.dialect().insert("taskyard_tag (tag, seq)", "", tag_rows(tasks)))
-            .await
-    }
-
-    async fn delete(&self, tasks: &[&Task]) -> Result<()> {
-        let from = |table: &str, wanted: fn(&Task) -> bool| {
-            let seqs = tasks.iter().filter(|task| wanted(task)).map(|task| task.seq.0);
-            self.dialect().among(&format!("DELETE FROM taskyard_{table} WHERE seq"), seqs)
-        };
-        self.execute_all(from("task", |_| true)).await?;
-        self.execute_all(from("payload", |_| true)).await?;
-        self.execute_all(from("log", Task::has_log)).await?;
-        self.execute_all(self.dialect().delete_tags(tag_rows(tasks))).await
-    }
-
-    /// Stores the payloads of tasks that have none stored.
-    pub async fn add_payloads(&self, payloads: &[(Seq, &Payload)]) -> Result<()> {
-        let given = payloads.iter().filter(|(_, payload)| !payload.is_unset());
-        let rows = given.map(|(seq, payload)| [seq.0.into(), codec::encode(payload).into()]);
-        self.execute_all(self.dialect().insert("taskyard_payload (seq, payload)", "", rows)).await
+    /// Stores what a commit did to tasks, and the payloads of those that have none stored.
+    pub async fn save(&self, changes: &[Change], payloads: &[(Seq, &Payload)]) -> Result<()> {
+        self.execute_all(statements(self.dialect(), changes, payloads)).await
     }
 
     pub async fn delete_payload(&self, task: Seq) -> Result<()> {
-        self.execute_all(self.dialect().among("DELETE FROM taskyard_payload WHERE seq", [task.0]))
-            .await
+        self.execute(Sql::new("DELETE FROM taskyard_payload WHERE seq = ?", [task.0.into()])).await
     }
+}
+
+fn statements<'a>(
+    dialect: Dialect,
+    changes: &'a [Change],
+    payloads: &'a [(Seq, &Payload)],
+) -> Statements<'a> {
+    let those =
+        |wanted: fn(&&Change) -> bool| changes.iter().filter(wanted).map(|change| &*change.task);
+    let removed = those(|change| change.removed);
+    let new = those(|change| change.before.is_none());
+    let updated = those(|change| change.before.is_some() && !change.removed);
+
+    let delete = |table: &str, wanted: fn(&&Task) -> bool| {
+        let seqs = removed.clone().filter(wanted).map(|task| task.seq.0);
+        dialect.among(&format!("DELETE FROM taskyard_{table} WHERE seq"), seqs)
+    };
+    let payloads = payloads.iter().filter(|(_, payload)| !payload.is_unset());
+    let payloads = payloads.map(|(seq, payload)| {
+        [seq.0.into(), codec::encode_sized(payload, payload.bytes.len()).into()]
+    });
+    let task_table = "taskyard_task (seq, id, queue, kind, state, wake_time, end_time, definition, status, result)";
+    // Deletes come first, since a new task may have taken a removed one's id.
+    let all = [
+        delete("task", |_| true),
+        delete("payload", |_| true),
+        delete("log", |task| task.has_log()),
+        dialect.delete_tags(tag_rows(removed.clone())),
+        dialect.insert(task_table, "", new.clone().map(all_columns)),
+        dialect.insert("taskyard_payload (seq, payload)", "", payloads),
+        dialect.insert("taskyard_tag (tag, seq)", "", tag_rows(new)),
+        dialect.update_tasks(updated.map(changing_columns)),
+    ];
+    Box::new(all.into_iter().flatten())
+}
+
+fn all_columns(task: &Task) -> [Value; 10] {
+    let [seq, state, wake_time, end_time, status, result] = changing_columns(task);
+    let [id, queue, kind] =
+        [task.id(), task.queue(), &task.spec().kind].map(|name| Value::from(&**name));
+    [
+        seq,
+        id,
+        queue,
+        kind,
+        state,
+        wake_time,
+        end_time,
+        codec::encode(&task.definition).into(),
+        status,
+        result,
+    ]
 }
 
 fn changing_columns(task: &Task) -> [Value; 6] {
@@ -127,12 +133,10 @@ fn changing_columns(task: &Task) -> [Value; 6] {
     ]
 }
 
-fn tag_rows(tasks: &[&Task]) -> Vec<[Value; 2]> {
-    let mut rows: Vec<_> = tasks
-        .iter()
-        .flat_map(|task| Tag::all(&task.definition).map(|tag| (tag, task.seq)))
-        .collect();
+fn tag_rows<'a>(tasks: impl Iterator<Item = &'a Task>) -> std::vec::IntoIter<[Value; 2]> {
+    let mut rows: Vec<_> =
+        tasks.flat_map(|task| Tag::all(&task.definition).map(|tag| (tag, task.seq))).collect();
     rows.sort_unstable();
     rows.dedup();
-    rows.into_iter().map(|(tag, seq)| [tag.0.into(), seq.0.into()]).collect()
+    rows.into_iter().map(|(tag, seq)| [tag.0.into(), seq.0.into()]).collect::<Vec<_>>().into_iter()
 }

@@ -43,6 +43,7 @@ impl Commit {
         engine.hub.publish(&changes, board.ledger.head().time);
         let committed = Committed { board: &board, now, open: &open };
         replies.into_iter().for_each(|reply| reply(&committed));
+        drop(changes);
 
         for Open { task, payload, removed, .. } in open.into_values() {
             if !removed && is_worth_caching(&task, &board) {
@@ -87,7 +88,6 @@ impl Commit {
         ledger.head.put((), self.head);
         entries.append(&mut ledger.take_edits());
 
-        self.db.save(changes).await?;
         let new_payloads = changes.iter().filter_map(|change| {
             let open = self
                 .open
@@ -95,7 +95,7 @@ impl Commit {
                 .filter(|open| open.payload_is_new && !open.removed)?;
             Some((change.task.seq, open.payload.as_ref()?))
         });
-        self.db.add_payloads(&new_payloads.collect::<Vec<_>>()).await?;
+        self.db.save(changes, &new_payloads.collect::<Vec<_>>()).await?;
         self.logs.retain(|chunk| !self.open[&chunk.attempt.task].removed);
         self.db.append_logs(&self.logs).await?;
 

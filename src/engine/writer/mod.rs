@@ -21,8 +21,8 @@ use super::{
     commit::{Commit, Local},
 };
 use crate::{
-    model::{Board, Refusal, Time, WorkerId},
-    store::Db,
+    model::{Board, Refusal, WorkerId},
+    store::Begun,
 };
 
 /// How soon a database that is away is tried again.
@@ -145,10 +145,10 @@ impl Writer {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let (db, clock) = self.engine.begin().await?;
+        let Begun { db, clock, journal } = self.engine.begin().await?;
         let mut board = self.engine.board.clone().write_owned().await;
         self.engine.board_is_sound.store(false, Ordering::Release);
-        self.follow(&db, &mut board).await?;
+        self.follow(&db, journal, &mut board).await?;
 
         let mut commit =
             Commit::new(self.engine.clone(), db, board, std::mem::take(&mut self.local), clock);
@@ -223,16 +223,16 @@ impl Writer {
 
 impl Engine {
     /// A connection that was cut while idle is replaced unseen, since nothing has been done yet.
-    async fn begin(&self) -> Result<(Db, Time)> {
+    async fn begin(&self) -> Result<Begun> {
         let store = &self.store;
-        let (db, clock) = match store.begin().await {
+        let begun = match store.begin().await {
             Err(error) if store.is_shared() && !error.is_timeout() => {
                 store.reconnect().await;
                 store.begin().await?
             }
             first => first?,
         };
-        self.clock.set(clock);
-        Ok((db, clock))
+        self.clock.set(begun.clock);
+        Ok(begun)
     }
 }

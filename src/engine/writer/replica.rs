@@ -9,7 +9,7 @@ use super::Writer;
 use crate::{
     engine::{Engine, Result, commit::Local},
     model::{Board, Refusal, Seq, State, Time},
-    store::{self, Db, Order, Record, Results, Search, StoreError},
+    store::{self, Begun, Db, Order, Record, Results, Search, StoreError},
 };
 
 impl Writer {
@@ -59,7 +59,7 @@ impl Writer {
     /// Looks for other nodes' commits, and for anything that has come due, without taking the lock.
     pub(super) async fn poll(&mut self) -> Result<()> {
         let engine = self.engine.clone();
-        let records = match records(&engine, &engine.store.writer(), self.local.journal).await {
+        let records = match records(&engine, self.local.journal).await {
             // The connection may only have been cut while idle, which a commit puts right.
             Err(error) if !error.is_timeout() => return self.commit().await,
             records => records?,
@@ -71,18 +71,19 @@ impl Writer {
         Ok(())
     }
 
-    pub(super) async fn follow(&mut self, db: &Db, board: &mut Board) -> Result<()> {
-        let records = records(&self.engine, db, self.local.journal).await?;
-        self.replay(records, board)
+    /// Brings the board up to the journal's `latest` record.
+    pub(super) async fn follow(&mut self, db: &Db, latest: i64, board: &mut Board) -> Result<()> {
+        if latest > self.local.journal {
+            self.replay(db.records_after(self.local.journal).await?, board)?;
+        }
+        if latest == self.local.journal { Ok(()) } else { Err(out_of_step()) }
     }
 
     fn replay(&mut self, records: Vec<Record>, board: &mut Board) -> Result<()> {
         for record in records {
             let Some(changes) = record.changes.filter(|_| record.number == self.local.journal + 1)
             else {
-                return Err(Refusal::DatabaseUnavailable(
-                    "this node was away too long, and must read it afresh".into(),
-                ));
+                return Err(out_of_step());
             };
             self.local.journal = record.number;
             for entry in &record.entries {
@@ -102,13 +103,24 @@ impl Writer {
 
 /// Tells the other nodes of this one, so that from now on they record their changes for it.
 async fn announce(engine: &Engine) -> Result<()> {
-    let (db, now) = engine.begin().await?;
+    let Begun { db, clock: now, .. } = engine.begin().await?;
     let (mut ledger, journal) = db.ledger().await?;
     ledger.nodes.put(engine.node, now);
     db.append(journal, (engine.node, now), &ledger.take_edits(), Some(&[])).await?;
     Ok(db.commit().await?)
 }
 
-async fn records(engine: &Engine, db: &Db, after: i64) -> store::Result<Vec<Record>> {
-    if engine.store.is_shared() { db.records_after(after).await } else { Ok(Vec::new()) }
+async fn records(engine: &Engine, after: i64) -> store::Result<Vec<Record>> {
+    if !engine.store.is_shared() {
+        return Ok(Vec::new());
+    }
+    let db = engine.store.writer().await?;
+    let records = db.records_after(after).await?;
+    db.commit().await?;
+    Ok(records)
+}
+
+/// The node was away for longer than the journal is kept, or the database has gone back to a copy.
+fn out_of_step() -> Refusal {
+    Refusal::DatabaseUnavailable("this node is out of step with it, and must read it afresh".into())
 }

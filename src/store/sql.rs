@@ -1,0 +1,104 @@
+//! Statements, and the splitting of many rows among them.
+
+use sea_orm::{Value, sea_query::ArrayType};
+
+/// Well under MariaDB's default packet limit of 16 MiB.
+const BYTES_PER_STATEMENT: usize = 4 << 20;
+
+/// Where each number of rows is a statement to prepare and keep, counts above this are multiples of it.
+const STEP: usize = 64;
+
+/// A statement of no more values than this may travel with another. Each pairing is prepared and
+/// kept too, so there must be few.
+const PASSENGER_VALUES: usize = 12;
+
+/// A statement with a `?` for each value.
+#[derive(Default)]
+pub struct Sql {
+    pub text: String,
+    pub values: Vec<Value>,
+}
+
+/// Statements that are built as they are needed.
+pub type Statements<'a> = Box<dyn Iterator<Item = Sql> + Send + 'a>;
+
+impl Sql {
+    pub fn new(text: impl Into<String>, values: impl IntoIterator<Item = Value>) -> Sql {
+        Sql { text: text.into(), values: values.into_iter().collect() }
+    }
+
+    pub fn push(&mut self, text: &str, values: impl IntoIterator<Item = Value>) {
+        self.text.push_str(text);
+        self.values.extend(values);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    /// Takes `next` along, and gives what must now be sent, if anything.
+    pub fn carry(&mut self, next: Sql) -> Option<Sql> {
+        if self.is_empty() {
+            *self = next;
+        } else if self.values.is_empty()
+            || (next.values.len() <= PASSENGER_VALUES && self.text.matches(';').count() < 6)
+        {
+            self.text.push(';');
+            self.push(&next.text, next.values);
+        } else {
+            return Some(std::mem::replace(self, next));
+        }
+        // A long one leaves at once, to run while the next is built.
+        (self.values.len() > 10 * STEP).then(|| std::mem::take(self))
+    }
+}
+
+/// `item`, `count` times over, with commas between.
+pub fn repeated(item: &str, count: usize) -> String {
+    let mut text = [item, ","].concat().repeat(count);
+    text.pop();
+    text
+}
+
+/// Splits rows into statements' worth. `as_arrays`, one prepared statement serves any number.
+pub fn chunks<const N: usize>(
+    rows: impl IntoIterator<Item = [Value; N]>,
+    as_arrays: bool,
+) -> impl Iterator<Item = Vec<[Value; N]>> {
+    let (mut rows, mut rest) = (rows.into_iter().fuse(), Vec::new());
+    let most = if as_arrays { 2_000 } else { 4 * STEP };
+    std::iter::from_fn(move || {
+        let (mut chunk, mut bytes) = (std::mem::take(&mut rest), 0);
+        chunk.reserve(rows.size_hint().1.unwrap_or(0).min(most));
+        while chunk.len() < most
+            && bytes < BYTES_PER_STATEMENT
+            && let Some(row) = rows.next()
+        {
+            bytes += row
+                .iter()
+                .map(|value| if let Value::Bytes(Some(data)) = value { data.len() } else { 0 })
+                .sum::<usize>();
+            chunk.push(row);
+        }
+        if !as_arrays && chunk.len() > STEP && bytes < BYTES_PER_STATEMENT {
+            rest = chunk.split_off(chunk.len() / STEP * STEP);
+        }
+        (!chunk.is_empty()).then_some(chunk)
+    })
+}
+
+/// Turns rows into one PostgreSQL array for each column.
+pub fn arrays<const N: usize>(rows: Vec<[Value; N]>) -> [Value; N] {
+    let mut columns: [Vec<Value>; N] = std::array::from_fn(|_| Vec::with_capacity(rows.len()));
+    for row in rows {
+        columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+    }
+    columns.map(|column| {
+        let element = match column.first() {
+            Some(Value::String(_)) => ArrayType::String,
+            Some(Value::Bytes(_)) => ArrayType::Bytes,
+            _ => ArrayType::BigInt,
+        };
+        Value::Array(element, Some(Box::new(column)))
+    })
+}
