@@ -66,7 +66,7 @@ export function taskPage(page) {
         [h("bdi", {}, titleOf(task)), stateBadge(task)],
         h("code", {}, id),
         taskActions(task, changed),
-        again,
+        !task.children && again,
         button("Share", () => share({ id })),
       ),
     );

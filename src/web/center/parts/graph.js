@@ -8,7 +8,9 @@ import { isFinal, stateOf, taskLink, titleOf } from "../lib/task.js";
 
 /** More tasks than this make no useful picture. */
 const MOST = 40;
-const [WIDTH, HEIGHT, COLUMN, ROW] = [160, 48, 212, 62];
+const [WIDTH, HEIGHT, COLUMN, ROW] = [136, 48, 168, 62];
+/** A picture up to this wide shrinks to fit a desktop. A wider one scrolls. */
+const SHRINKS = 5 * COLUMN;
 
 /**
  * @param {Task} task
@@ -124,6 +126,16 @@ export function graph(tasks, currentId) {
   return h(
     "div",
     { class: "scrolls" },
-    svg("svg", { class: "graph", width, height }, svg("g", {}, lines), svg("g", {}, boxes)),
+    svg(
+      "svg",
+      {
+        class: width < SHRINKS ? "graph shrinks" : "graph",
+        viewBox: `0 0 ${width} ${height}`,
+        width,
+        height,
+      },
+      svg("g", {}, lines),
+      svg("g", {}, boxes),
+    ),
   );
 }
