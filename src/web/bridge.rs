@@ -22,8 +22,8 @@ use crate::{client::Transport, limits, proto::DESCRIPTORS};
 const FORWARDED: [&str; 4] = ["authorization", "traceparent", "tracestate", "grpc-timeout"];
 /// Levels of JSON in a request. Each takes up to three of the hundred that protobuf allows.
 const DEPTH: usize = 32;
-/// JSON values in a request. Two bytes of JSON can take hundreds in memory.
-const VALUES: usize = 250_000;
+/// JSON values in a request. Two bytes of JSON can take a kilobyte in memory.
+const VALUES: usize = 100_000;
 /// Larger requests are parsed one at a time, away from the threads that serve calls.
 const SMALL_BYTES: usize = 16 << 10;
 /// The bytes of all JSON requests being read or answered at once.
@@ -141,7 +141,7 @@ fn check_shape(json: &[u8]) -> Result<(), Status> {
         if depth > DEPTH || values > VALUES {
             return Err(invalid(format!(
                 "a JSON request may nest {DEPTH} deep and hold {VALUES} values; \
-                 send a payload beyond that in `text`"
+                 send large payloads in `text`, or fewer tasks at a time"
             )));
         }
     }

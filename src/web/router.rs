@@ -10,7 +10,7 @@ use axum::{
     routing::{get, post},
 };
 use futures::{FutureExt, future::Either};
-use http::{HeaderValue, Method, Version, header::*};
+use http::{HeaderValue, Method, StatusCode, Version, header::*};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
@@ -18,8 +18,12 @@ use tower::{BoxError, ServiceExt};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::{
-    bridge::Bridge, connection::Slot, download, error::HttpError, guard::Guard, json, pages,
-    websocket,
+    bridge::Bridge,
+    connection::Slot,
+    download,
+    error::{HttpError, invalid},
+    guard::Guard,
+    json, pages, websocket,
 };
 use crate::client::Transport;
 
@@ -57,6 +61,7 @@ impl Port {
             .merge(pages::routes())
             .merge(ops)
             .fallback(async || HttpError::from(Status::not_found("nothing is at this path")))
+            .method_not_allowed_fallback(wrong_method)
             .layer(cors(guard.clone()))
             .layer(from_fn_with_state(guard.clone(), protect));
         Port { grpc, http, guard }
@@ -84,6 +89,11 @@ fn is_grpc<B>(request: &Request<B>) -> bool {
     let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
     let suffix = content_type.and_then(|it| it.strip_prefix(b"application/grpc"));
     request.version() == Version::HTTP_2 && matches!(suffix, Some([] | [b'+' | b';', ..]))
+}
+
+async fn wrong_method(method: Method) -> HttpError {
+    let status = invalid(format!("this path does not take {method}; see the Allow header"));
+    HttpError::new(StatusCode::METHOD_NOT_ALLOWED, status)
 }
 
 async fn protect(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {

@@ -1,9 +1,12 @@
 //! Connections that are idle, too many, or in the way of a shutdown.
 
+use std::process::Stdio;
+
 use futures::future::join_all;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
+    process::Command,
 };
 
 use super::*;
@@ -35,6 +38,41 @@ async fn one_connection_holds_thousands_of_streams() {
         let last = rest(watch.unwrap()).await.unwrap().pop().unwrap();
         assert_eq!(last.task.unwrap().state(), State::Succeeded);
     }
+}
+
+#[tokio::test]
+async fn connections_past_the_limit_are_closed_and_leave_descriptors_for_tasks() {
+    let db = Database::sqlite();
+    let script = "ulimit -n 200; exec \"$0\" serve --listen 127.0.0.1:0";
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_taskyard")]).env_clear().current_dir(db.dir());
+    let mut server =
+        shell.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let mut lines = BufReader::new(server.stdout.as_mut().unwrap()).lines();
+    let line = within("the server to listen", lines.next_line()).await.unwrap().unwrap();
+    let address = line.strip_prefix("listening on ").unwrap().parse().unwrap();
+    let api = Api::new(address);
+    api.queue("default").await;
+
+    let (mut crowd, mut answered) = (Vec::new(), 0);
+    for _ in 0..200 {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        let sent = stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
+        answered += usize::from(sent.and(within("an answer", stream.read_u8()).await).is_ok());
+        crowd.push(stream);
+    }
+    assert_eq!(answered + 1, 150, "with the gRPC connection, three quarters of 200");
+    assert_eq!(api.run(msg! {"kind": "echo"}).await.state(), State::Succeeded);
+}
+
+#[tokio::test]
+async fn endless_headers_are_refused() {
+    let node = open_server().await;
+    let mut stream = connect(&node).await;
+    let start = format!("GET / HTTP/1.1\r\nHost: localhost\r\nFiller: {}", "x".repeat(70_000));
+    stream.write_all(start.as_bytes()).await.unwrap();
+    let line = within("the refusal", BufReader::new(stream).lines().next_line()).await;
+    assert!(line.unwrap().unwrap().starts_with("HTTP/1.1 431"));
 }
 
 #[cfg(target_os = "linux")]

@@ -46,6 +46,8 @@ async fn every_unary_method_is_reachable_and_the_others_say_how_to_call_them() {
         }
     }
     assert_says(&answer(post(&node, "TaskService/Sumbit", "{}"), 404).await, "Sumbit");
+    let get = send(http_client().get(node.url("/taskyard.v1.TaskService/List"))).await;
+    assert_eq!((get.status().as_u16(), get.headers()["allow"].as_bytes()), (405, &b"POST"[..]));
     answer(post(&node, "TaskService/List", "{}").bearer_auth(SECRET), 200).await;
 }
 
@@ -102,8 +104,8 @@ async fn nesting_and_values_are_bounded_and_text_is_not_counted() {
     assert_says(&answer(submit(nested(30)), 400).await, "32 deep");
     assert_says(&answer(submit(nested(200_000)), 400).await, "32 deep");
 
-    let many = format!("[{}0]", "0,".repeat(250_000));
-    assert_says(&answer(submit(format!(r#"{{"json": {many}}}"#)), 400).await, "250000 values");
+    let many = format!("[{}0]", "0,".repeat(100_000));
+    assert_says(&answer(submit(format!(r#"{{"json": {many}}}"#)), 400).await, "100000 values");
     answer(submit(json!({"text": format!("\\\"{many}")}).to_string()), 200).await;
 }
 
