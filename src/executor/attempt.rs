@@ -50,6 +50,8 @@ struct News {
     has_checkpoint: bool,
     has_results: bool,
     log: PendingLog,
+    /// A piece of a long log was sent a moment ago, so the next waits.
+    log_resting: bool,
     /// Kept until it is settled, since a broken stream may have lost it.
     outcome: Option<Outcome>,
 }
@@ -113,7 +115,34 @@ impl Attempt {
 
     /// Appends to the log.
     pub fn log(self: &Arc<Self>, text: &str) {
-        self.update(|news| news.log.push(text));
+        let mut news = self.news.lock();
+        if news.outcome.is_none() {
+            news.log.push(text);
+            if !news.log_resting {
+                self.post(&mut news);
+            }
+        }
+    }
+
+    /// The next piece of the log. Past the head pieces are paced, so that most of a flood is dropped
+    /// here, and is not committed only to be cut.
+    fn take_log(self: &Arc<Self>, news: &mut News) -> String {
+        let is_running = news.outcome.is_none();
+        if news.log.is_empty() || (is_running && news.log_resting) {
+            return String::new();
+        }
+        let piece = news.log.take(LOG_BYTES_A_REPORT);
+        if is_running && news.log.is_past_head() {
+            news.log_resting = true;
+            let attempt = self.clone();
+            self.link.timers.spawn(async move {
+                tokio::time::sleep(limits::PROGRESS_INTERVAL).await;
+                attempt.update(|news| news.log_resting = false);
+            });
+        } else if !news.log.is_empty() {
+            self.post(news);
+        }
+        piece
     }
 
     /// Leaves a checkpoint for the next attempt, unless this one has begun its results.
@@ -162,19 +191,14 @@ impl Attempt {
     pub fn take_report(self: &Arc<Self>) -> Report {
         let mut news = self.news.lock();
         news.in_outbox = false;
-        let mut report = Report {
+        let log = self.take_log(&mut news);
+        Report {
             attempt_id: self.assignment.attempt_id.clone(),
             progress: news.progress.take(),
             checkpoint: news.checkpoint.take(),
-            log: news.log.take(LOG_BYTES_A_REPORT),
-            outcome: None,
-        };
-        if news.log.is_empty() {
-            report.outcome = news.outcome.clone();
-        } else {
-            self.post(&mut news);
+            log,
+            outcome: if news.log.is_empty() { news.outcome.clone() } else { None },
         }
-        report
     }
 
     fn update(self: &Arc<Self>, change: impl FnOnce(&mut News)) {

@@ -35,6 +35,11 @@ impl PendingLog {
         self.text.drain(..length).as_str().into()
     }
 
+    /// Whether what is taken from now on may yet be cut from the middle.
+    pub fn is_past_head(&self) -> bool {
+        self.sent >= END_BYTES
+    }
+
     /// Whether everything has been taken.
     pub fn is_empty(&self) -> bool {
         self.text.is_empty()

@@ -100,13 +100,17 @@ async fn floods_on_both_pipes_with_input_unread_succeed_in_bounded_memory() {
     let body = "printf start; head -c 100000000 /dev/zero; head -c 100000000 /dev/zero >&2
                 printf end >&2";
     let node = Database::sqlite().serve(&script("job", body, &[])).await;
+    let peak_kib = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+    };
+    let before = peak_kib();
     let task = node.run(once("job", &"x".repeat(limits::PAYLOAD_BYTES))).await;
     assert_eq!(task.state(), State::Succeeded);
 
     let log = node.log(&task.id, 0).await;
     assert!(log.starts_with("start") && log.ends_with("end"));
     assert!(log.len().abs_diff(2 * limits::LOG_END_BYTES) < 200);
-    let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    assert!(peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() < 150 << 10, "{peak}");
+    assert!(peak_kib() - before < 100 << 10, "from {before} KiB to {}", peak_kib());
 }
