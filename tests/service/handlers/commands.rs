@@ -189,7 +189,7 @@ async fn an_attempt_finds_nothing_that_an_earlier_one_left() {
         "touch inputs/a",
         "rmdir files",
         "chmod 500 files",
-        r#"rm -r "$(dirname "$PWD")""#,
+        r#"cd .. && case "$PWD" in /tmp/taskyard-??????) rm -r "$PWD";; esac"#,
         "",
     ] {
         let task = node.run(once("job", litter)).await;
