@@ -133,6 +133,18 @@ impl Commit {
         Ok(())
     }
 
+    /// Whether its parent's Cancel has yet to reach a loaded task, which must not first run or fail.
+    async fn is_about_to_be_cancelled(&mut self, seq: Seq) -> Result<bool> {
+        let cascades = &self.board.ledger.cascades;
+        let parent = self.open[&seq].task.definition.parent.filter(|parent| {
+            matches!(cascades.get(&(*parent, Follow::Children)), Some(Cascade::Cancel { .. }))
+        });
+        self.load(parent).await?;
+        Ok(parent
+            .and_then(|parent| self.task(parent))
+            .is_some_and(|it| it.state() == State::Cancelled))
+    }
+
     /// Works through one slice, notes the rest for later, and says how many tasks it reached.
     async fn step(&mut self, seq: Seq, cascade: Cascade) -> Result<usize> {
         self.load([seq]).await?;
@@ -141,7 +153,9 @@ impl Commit {
             (Cascade::Notify { after }, Some((_, state))) if state.is_final() => {
                 let (dependents, next) = self.tagged(Tag::dependents_of(seq), after).await?;
                 for &dependent in &dependents {
-                    if self.change(dependent, |task| task.cross_off(seq)) {
+                    if self.is_about_to_be_cancelled(dependent).await? {
+                        self.cancel(dependent);
+                    } else if self.change(dependent, |task| task.cross_off(seq)) {
                         self.observe(dependent).await?;
                     }
                 }
