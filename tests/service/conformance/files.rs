@@ -205,9 +205,9 @@ async fn a_task_has_at_most_a_thousand_files() {
     let mut worker = node.worker("job", 1).await;
     node.submit(job("a")).await;
     let attempt = worker.next().await;
-    for n in 0..1000 {
-        node.try_upload(&attempt, &n.to_string(), b"x").await.unwrap();
-    }
+    let upload =
+        async |n: u32| drop(node.try_upload(&attempt, &n.to_string(), b"x").await.unwrap());
+    futures::StreamExt::for_each_concurrent(futures::stream::iter(0..1000), 50, upload).await;
     refused(node.try_upload(&attempt, "more", b"x").await, Code::InvalidArgument, "INVALID_FIELD");
     worker.succeed(&attempt, "").await;
     assert_eq!(node.get("a").await.files.len(), 1000);

@@ -138,3 +138,42 @@ async fn a_cascade_cut_short_by_a_crash_is_finished_afterwards(db: Database) {
     node.wait_for_counts("default", |counts| *counts == msg! {}).await;
     assert_eq!(node.list(msg! {}).await, []);
 }
+
+on_every_database!(deeply_nested_groups_are_cancelled_retried_and_finished);
+async fn deeply_nested_groups_are_cancelled_retried_and_finished(db: Database) {
+    let node = db.serve("").await;
+    let nested =
+        (1..300).map(|n| TaskSpec { parent_id: (n - 1).to_string(), ..group(&n.to_string()) });
+    node.batch(nested.chain([group("0"), job_under("leaf", "299")])).await;
+    node.cancel("0").await;
+    assert_eq!(node.drained("default").await, msg! {"cancelled": 301});
+    node.retry("0").await;
+    let _worker = eager_worker(&[&node], 1);
+    assert_eq!(node.finished("0").await.state(), State::Succeeded);
+    assert_eq!(node.drained("default").await, msg! {"succeeded": 301});
+}
+
+on_every_database!(a_cancel_reaches_a_last_step_before_it_can_run_or_fail);
+async fn a_cancel_reaches_a_last_step_before_it_can_run_or_fail(db: Database) {
+    let node = db.serve("").await;
+    let last = |always_run| msg! {"kind": "echo", "parent_id": "g", "depends_on": ["first"], "always_run": always_run};
+    let between = jobs(3000, msg! {"parent_id": "g"});
+    node.batch(
+        [vec![group("g"), job_under("first", "g")], between, vec![last(true), last(false)]]
+            .concat(),
+    )
+    .await;
+    node.cancel("g").await;
+    assert_eq!(node.drained("default").await, msg! {"cancelled": 3004});
+}
+
+on_every_database!(a_retry_hard_on_the_heels_of_a_cancel_undoes_it);
+async fn a_retry_hard_on_the_heels_of_a_cancel_undoes_it(db: Database) {
+    let node = db.serve("").await;
+    let inner = TaskSpec { parent_id: "top".into(), ..group("inner") };
+    node.batch([vec![group("top"), inner], jobs(5000, msg! {"parent_id": "inner"})].concat()).await;
+    node.cancel("top").await;
+    node.retry("top").await;
+    let _worker = eager_worker(&[&node], 500);
+    assert_eq!(node.drained("default").await, msg! {"succeeded": 5002});
+}

@@ -143,6 +143,22 @@ async fn every_task_ends_once_though_nodes_are_killed(db: Database) {
     .await;
 }
 
+on_server_databases!(every_task_ends_once_through_a_rolling_restart);
+async fn every_task_ends_once_through_a_rolling_restart(db: Database) {
+    let launch =
+        || db.launch("shutdown_grace = '100ms'").listen(format!("127.0.0.1:{}", lasting_port()));
+    let mut nodes = join_all([launch(), launch(), launch()].map(Launch::start)).await;
+    under_load(&apis(&nodes), async |acknowledged| {
+        for node in &mut nodes {
+            more_tasks(acknowledged, 50).await;
+            node.terminate().await;
+            node.restart_in_place().await;
+        }
+        more_tasks(acknowledged, 50).await;
+    })
+    .await;
+}
+
 on_server_databases!(a_commit_of_unknown_outcome_strands_and_doubles_nothing);
 async fn a_commit_of_unknown_outcome_strands_and_doubles_nothing(db: Database) {
     let (proxied, proxy) = db.behind_proxy().await;
@@ -202,10 +218,7 @@ impl Drop for OwnServer {
 
 on_server_databases!(every_task_ends_once_though_the_database_crashes);
 async fn every_task_ends_once_though_the_database_crashes(db: Database) {
-    // Below the ports that the kernel gives to connections, so that it stays free for the restart.
-    let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..20_000));
-    let port =
-        ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+    let port = lasting_port();
     let mut server = OwnServer::start(&db, port);
     let db = db.with_url(|url| url.set_port(Some(port)).unwrap());
     let system = db.with_url(|url| {

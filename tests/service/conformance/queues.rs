@@ -46,6 +46,7 @@ async fn bad_settings_are_refused_by_name(db: Database) {
         ("key_capacity", msg! {"key_capacity": u64::MAX}),
         ("rate", msg! {"rate": {"limit": 0}}),
         ("key_rate", msg! {"key_rate": {"limit": 1, "per": "-1s"}}),
+        ("rate", msg! {"rate": {"limit": 1, "per": "0s"}}),
         ("keep_alive", msg! {"keep_alive": "-1s"}),
         ("retention", msg! {"retention": "320000000s"}),
     ] {

@@ -153,3 +153,17 @@ async fn a_second_server_on_one_sqlite_file_is_refused() {
     assert!(error.contains("another"), "{error}");
     assert_eq!(node.run(msg! {"kind": "echo"}).await.state(), State::Succeeded);
 }
+
+on_every_database!(a_timeout_and_a_backoff_outlive_a_restart);
+async fn a_timeout_and_a_backoff_outlive_a_restart(db: Database) {
+    let mut node = db.serve("").await;
+    let mut worker = node.worker("job", 2).await;
+    node.batch([msg! {"id": "slow", "kind": "job", "timeout": "1s"}, job("failing")]).await;
+    let (slow, failing) = (worker.assigned("slow").await, worker.assigned("failing").await);
+    worker.fail(&failing).await;
+
+    node.restart().await;
+    let mut worker = worker.reconnect(&node, &[&slow]).await;
+    assert_eq!(worker.stop().await.reason(), FailureReason::TimedOut);
+    assert_eq!(worker.assigned("failing").await.attempt, 2);
+}

@@ -229,3 +229,24 @@ async fn a_fixed_time_fires_once_across_daylight_saving_and_an_hourly_one_every_
         }
     }
 }
+
+on_every_database!(schedules_at_every_limit_fire_and_are_listed);
+async fn schedules_at_every_limit_fire_and_are_listed(db: Database) {
+    let node = db.serve("").await;
+    let labels: std::collections::BTreeMap<_, _> = (0..32).map(|n| (n.to_string(), "v")).collect();
+    let step: TaskSpec = msg! {
+        "id": "x".repeat(200), "kind": "echo", "labels": labels, "payload": {"text": "x".repeat(1_000_000)},
+    };
+    let names = (0..5).map(|n| format!("{n:x>100}"));
+    for (name, year) in names.zip(["0001", "1969", "2020", "2040", "9999"]) {
+        let tasks = vec![step.clone()];
+        put(&node, Schedule { tasks, ..msg! {"name": name, "cron": "@yearly"} }).await;
+        let request = msg! {"name": name, "due_time": format!("{year}-06-01T00:00:00.5Z")};
+        let firing = node.try_trigger(request).await.unwrap().task_id;
+        assert_eq!(node.finished(&format!("{firing}:{}", step.id)).await.state(), State::Succeeded);
+    }
+    // The client refuses a message over 4 MiB.
+    let first = node.try_list_schedules(msg! {}).await.unwrap();
+    let last = node.try_list_schedules(msg! {"page_token": first.next_page_token}).await.unwrap();
+    assert_eq!(first.schedules.len() + last.schedules.len(), 5);
+}

@@ -162,3 +162,23 @@ async fn an_unknown_task_is_not_found_by_any_call(db: Database) {
         assert!(refused(reply, Code::NotFound, "TASK_NOT_FOUND").message().contains("nope"));
     }
 }
+
+#[tokio::test]
+async fn values_that_only_binary_protobuf_can_carry_are_refused() {
+    use prost_types::{Value, value::Kind};
+
+    let node = Database::sqlite().serve("").await;
+    for number in [f64::NAN, f64::INFINITY] {
+        let json = payload::Body::Json(Value { kind: Some(Kind::NumberValue(number)) });
+        let payload = Some(Payload { body: Some(json), ..msg! {} });
+        invalid(node.try_submit(TaskSpec { payload, ..job("") }).await, "payload");
+    }
+    for state in [0, -1, 99] {
+        let filter = Some(Filter { states: vec![state], ..msg! {} });
+        invalid(node.try_list(ListRequest { filter, ..msg! {} }).await, "states");
+    }
+    let settings = Some(QueueSettings { when_full: 99, ..msg! {} });
+    let request = UpdateQueueRequest { settings, ..msg! {"name": "default"} };
+    invalid(node.try_update_queue(request).await, "when_full");
+    invalid(node.try_list(msg! {"filter": {"labels": labels(1000)}}).await, "labels");
+}

@@ -68,6 +68,10 @@ async fn a_bad_hello_is_refused_by_name(db: Database) {
         ("worker_id", msg! {"kinds": ["job"], "slots": 1}),
         ("kinds", msg! {"worker_id": "w", "slots": 1}),
         ("kinds", msg! {"worker_id": "w", "kinds": ["a b"], "slots": 1}),
+        (
+            "name",
+            msg! {"worker_id": "w", "name": "x".repeat(1 << 20), "kinds": ["job"], "slots": 1},
+        ),
         ("slots", msg! {"worker_id": "w", "kinds": ["job"]}),
     ] {
         invalid(ScriptedWorker::connect(&node, hello).await.map(drop), field);

@@ -30,6 +30,13 @@ pub fn http_client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
+/// A free loopback port below those that the kernel gives to connections, so that nothing takes
+/// it while a server restarts.
+pub fn lasting_port() -> u16 {
+    let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..20_000));
+    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
 /// How to start one server.
 #[derive(Clone)]
 pub struct Launch {
