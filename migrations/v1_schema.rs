@@ -62,9 +62,9 @@ fn types(backend: DbBackend) -> Types {
 
 /// The task table's indexes: name, columns, and the rows that they need to hold.
 const INDEXES: [(&str, &str, &str); 3] = [
-    ("taskyard_task_shelf", "queue, kind, state", ""),
+    ("taskyard_task_shelf", "shelf", ""),
     ("taskyard_task_wake", "wake_time", "WHERE wake_time > 0"),
-    ("taskyard_task_end", "queue, end_time", "WHERE end_time > 0"),
+    ("taskyard_task_end", "shelf, end_time", "WHERE end_time > 0"),
 ];
 
 fn statements(backend: DbBackend) -> Vec<String> {
@@ -83,15 +83,20 @@ fn statements(backend: DbBackend) -> Vec<String> {
     };
     let mut statements = vec![
         table(
-            "task",
+            "spec",
             format!(
-                "seq {row_key}, id {name} NOT NULL UNIQUE, queue {name} NOT NULL, kind {name} NOT NULL, \
-                 state BIGINT NOT NULL, wake_time BIGINT NOT NULL, end_time BIGINT NOT NULL, \
-                 definition {bytes} NOT NULL, status {bytes} NOT NULL, result {bytes} NOT NULL{inline_indexes}"
+                "seq {row_key}, id {name} NOT NULL UNIQUE, definition {bytes} NOT NULL, payload {bytes} NOT NULL"
             ),
             "",
         ),
-        table("payload", format!("seq {row_key}, payload {bytes} NOT NULL"), ""),
+        table(
+            "task",
+            format!(
+                "seq {row_key}, shelf BIGINT NOT NULL, wake_time BIGINT NOT NULL, end_time BIGINT NOT NULL, \
+                 status {bytes} NOT NULL, result {bytes} NOT NULL{inline_indexes}"
+            ),
+            "",
+        ),
         table(
             "tag",
             "tag BIGINT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (tag, seq)".into(),

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use super::{Engine, Result};
 use crate::{
-    model::{Filter, Payload, Refusal, Scope, Seq, State, Tag, Task, WaitReason},
+    model::{Filter, Payload, Refusal, Scope, Seq, Shelf, State, Tag, Task, WaitReason},
     store::{Order, Results, Search, Store},
 };
 
@@ -108,7 +108,7 @@ impl Engine {
                 if scope.has_queue(queue)
                     && filters.iter().all(|filter| filter.matches_shelf(queue, kind, state))
                 {
-                    shelves.push((queue.clone(), kind.clone(), state));
+                    shelves.push(Shelf::new(queue, kind, state));
                     count += counts.get(state);
                 } else {
                     is_everything = false;
@@ -129,7 +129,7 @@ impl Engine {
         let tags: Vec<Tag> = filters.iter().flat_map(|filter| filter.tags()).collect();
         let search = if filters.iter().any(|filter| filter.only.is_some()) {
             None
-        } else if !tags.is_empty() && (is_everything || count > FEW) {
+        } else if !tags.is_empty() && !shelves.is_empty() && (is_everything || count > FEW) {
             Some(Search::Tagged(
                 self.rarest_first(tags).await?,
                 (!is_everything).then_some(shelves),
@@ -140,6 +140,14 @@ impl Engine {
             Some(Search::Shelves(shelves))
         };
         Ok(Scan { store: self.store.clone(), search, range, order })
+    }
+
+    /// The shelves that have tasks, and whose queue, kind and state are wanted.
+    pub(super) async fn shelves(
+        &self,
+        is_wanted: impl Fn(&str, &str, State) -> bool,
+    ) -> Result<Vec<Shelf>> {
+        Ok(self.board().await?.shelves(is_wanted).map(|(_, shelf)| shelf).collect())
     }
 
     async fn rarest_first(&self, tags: Vec<Tag>) -> Result<Vec<Tag>> {

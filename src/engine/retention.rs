@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use tokio::time::{Instant, sleep};
 
 use super::{Engine, Result};
-use crate::model::{Board, Name, Seq, Time};
+use crate::model::{Board, Seq, Shelf, Time};
 
 const SLICE: usize = 2_000;
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -21,11 +21,11 @@ impl Engine {
 }
 
 pub async fn prune(engine: Engine) {
-    // For each queue, a time before which none of its tasks ended.
+    // For each shelf, a time before which none of its tasks ended.
     let mut floors = HashMap::default();
     loop {
         let began = Instant::now();
-        let removed = engine.prune_queues(&mut floors).await.unwrap_or_else(|refusal| {
+        let removed = engine.prune_shelves(&mut floors).await.unwrap_or_else(|refusal| {
             tracing::debug!("retention must wait: {refusal}");
             0
         });
@@ -37,28 +37,25 @@ pub async fn prune(engine: Engine) {
 
 impl Engine {
     /// Makes one pass, and says how many tasks it removed.
-    async fn prune_queues(&self, floors: &mut HashMap<Name, Time>) -> Result<usize> {
+    async fn prune_shelves(&self, floors: &mut HashMap<Shelf, Time>) -> Result<usize> {
         let board = self.board().await?;
         let committed = board.ledger.head().time;
-        let queues: Vec<_> = board
-            .ledger
-            .queues
-            .keys()
-            .map(|queue| (queue.clone(), self.retention(&board, queue)))
-            .collect();
+        let finished = board.shelves(|_, _, state| state.is_final());
+        let shelves: HashMap<_, _> =
+            finished.map(|(queue, shelf)| (shelf, self.retention(&board, queue))).collect();
         drop(board);
 
+        floors.retain(|shelf, _| shelves.contains_key(shelf));
         let mut removed = 0;
-        for (queue, retention) in queues {
-            let (floor, cutoff) =
-                (floors.entry(queue.clone()).or_default(), self.now() - retention);
+        for (shelf, retention) in shelves {
+            let (floor, cutoff) = (floors.entry(shelf).or_default(), self.now() - retention);
             if *floor > cutoff || *floor > committed {
                 continue;
             }
             let mut after = Some((*floor, Seq::default()));
             let mut oldest_kept = Time(committed.0 + 1);
             while let Some(from) = after {
-                let mut page = self.store.reader().finished(&queue, from, SLICE).await?;
+                let mut page = self.store.reader().finished(shelf, from, SLICE).await?;
                 let expired = page.partition_point(|(ended, _)| *ended <= cutoff);
                 oldest_kept =
                     page.drain(expired..).map(|(ended, _)| ended).fold(oldest_kept, Time::min);

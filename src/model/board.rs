@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Counts, Ledger, Name, QueueSettings, Refusal, Seq, Stand, State, Task, Time, WorkerId,
+    Counts, Ledger, Name, QueueSettings, Refusal, Seq, Shelf, Stand, State, Task, Time, WorkerId,
     backlog::Backlog,
 };
 
@@ -243,11 +243,18 @@ impl Board {
         })
     }
 
-    /// Each queue, kind and state that has tasks, with how many.
-    pub fn shelves(&self) -> impl Iterator<Item = (&Name, &Name, State, u64)> {
-        self.ledger.tallies.iter().flat_map(|((queue, kind), counts)| {
-            let states = State::ALL.into_iter().filter(|state| counts.get(*state) > 0);
-            states.map(move |state| (queue, kind, state, counts.get(state)))
+    /// The shelves that have tasks and whose queue, kind and state are wanted, each with its queue.
+    pub fn shelves(
+        &self,
+        is_wanted: impl Fn(&str, &str, State) -> bool,
+    ) -> impl Iterator<Item = (&Name, Shelf)> {
+        let all =
+            self.ledger.tallies.iter().flat_map(|(names, counts)| {
+                State::ALL.map(|state| (names, state, counts.get(state)))
+            });
+        all.filter(move |((queue, kind), state, count)| {
+            *count > 0 && is_wanted(queue, kind, *state)
         })
+        .map(|((queue, kind), state, _)| (queue, Shelf::new(queue, kind, state)))
     }
 }

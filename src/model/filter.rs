@@ -86,6 +86,21 @@ impl Scope {
     }
 }
 
+/// The tasks of one queue and kind that are in one state: a hash of the names, times 8, plus the state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shelf(pub i64);
+
+impl Shelf {
+    pub fn new(queue: &str, kind: &str, state: State) -> Shelf {
+        Shelf((digest(&[queue, kind]) >> 1) as i64).with(state)
+    }
+
+    /// The same queue and kind's shelf for another state.
+    pub fn with(self, state: State) -> Shelf {
+        Shelf(self.0 & !7 | state as i64)
+    }
+}
+
 /// Something that tasks are looked up by. It is a hash, so what it finds must be checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(pub i64);

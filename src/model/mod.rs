@@ -24,7 +24,7 @@ mod worker;
 pub use backlog::Ticket;
 pub use board::{Board, Change, QueueView};
 pub use dispatch::{Claim, Seat};
-pub use filter::{Filter, Scope, Tag};
+pub use filter::{Filter, Scope, Shelf, Tag};
 pub use ledger::{Cascade, Entry, Follow, Head, Ledger};
 pub use lifecycle::{Stand, Task};
 pub use queue::{DEFAULT_QUEUE, Queue, QueueField, QueueSettings, WhenFull};

@@ -28,7 +28,7 @@ impl Seq {
     }
 }
 
-/// Numbered as in the API and in the `state` column.
+/// Numbered as in the API and in a shelf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum State {
     Waiting = 1,

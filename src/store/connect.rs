@@ -302,7 +302,7 @@ fn sqlite_writer(options: SqliteConnectOptions) -> SqliteConnectOptions {
         // On macOS a plain sync stops at the drive's cache.
         .pragma("fullfsync", "on")
         .pragma("temp_store", "memory")
-        .pragma("cache_size", "-8192")
+        .pragma("cache_size", "-4096")
         .pragma("journal_size_limit", "67108864")
         .foreign_keys(false)
         .statement_cache_capacity(400)

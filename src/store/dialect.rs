@@ -10,6 +10,8 @@ use crate::model::NodeId;
 /// The PostgreSQL channel on which commits are announced.
 pub const CHANNEL: &str = "taskyard";
 
+const TASK_COLUMNS: &str = "seq, shelf, wake_time, end_time, status, result";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
     Sqlite,
@@ -54,11 +56,12 @@ impl Dialect {
     /// Inserts rows `into` a table and its columns. `ending` follows the values.
     pub fn insert<'a, const N: usize>(
         self,
-        into: &'a str,
-        ending: &'a str,
+        into: &str,
+        ending: &str,
         rows: impl Rows<'a, [Value; N]>,
     ) -> Statements<'a> {
-        let row = format!("({})", repeated("?", N));
+        let (into, ending, row) =
+            (into.to_owned(), ending.to_owned(), format!("({})", repeated("?", N)));
         self.statements(rows, move |rows| match self {
             Dialect::Postgres => Sql::new(
                 format!("INSERT INTO {into} SELECT * FROM unnest{row} {ending}"),
@@ -118,10 +121,12 @@ impl Dialect {
         })
     }
 
-    /// Updates tasks from rows of `seq, state, wake_time, end_time, status, result`. An empty result
-    /// leaves the stored one.
+    pub fn insert_tasks<'a>(self, rows: impl Rows<'a, [Value; 6]>) -> Statements<'a> {
+        self.insert(&format!("taskyard_task ({TASK_COLUMNS})"), "", rows)
+    }
+
+    /// Updates stored tasks. An empty result leaves the stored one.
     pub fn update_tasks<'a>(self, rows: impl Rows<'a, [Value; 6]>) -> Statements<'a> {
-        const COLUMNS: &str = "seq, state, wake_time, end_time, status, result";
         let given = move |column| {
             if self == Dialect::MySql {
                 format!("VALUES({column})")
@@ -129,26 +134,29 @@ impl Dialect {
                 format!("excluded.{column}")
             }
         };
-        let [state, wake_time, end_time, status, result] =
-            ["state", "wake_time", "end_time", "status", "result"].map(given);
+        let [shelf, wake_time, end_time, status, result] =
+            ["shelf", "wake_time", "end_time", "status", "result"].map(given);
         let changes = format!(
-            "state = {state}, wake_time = {wake_time}, end_time = {end_time}, status = {status}, \
+            "shelf = {shelf}, wake_time = {wake_time}, end_time = {end_time}, status = {status}, \
              result = CASE WHEN length({result}) = 0 THEN taskyard_task.result ELSE {result} END"
         );
-        self.statements(rows, move |rows| {
-            let on_duplicate = match self {
-                Dialect::Postgres => {
-                    let given = format!("unnest(?,?,?,?,?,?) excluded({COLUMNS}) WHERE taskyard_task.seq = excluded.seq");
-                    return Sql::new(format!("UPDATE taskyard_task SET {changes} FROM {given}"), arrays(rows));
-                }
-                Dialect::Sqlite => "ON CONFLICT (seq) DO UPDATE SET",
-                Dialect::MySql => "ON DUPLICATE KEY UPDATE",
-            };
-            // These two join given rows through temporary tables, and an insert of duplicates is quicker.
-            let (verb, values) = (self.insert_verb(), repeated("(?,?,?,?,?,?,'','','','')", rows.len()));
-            let text = format!("{verb} INTO taskyard_task ({COLUMNS}, id, queue, kind, definition) VALUES {values} {on_duplicate} {changes}");
-            Sql::new(text, rows.into_flattened())
-        })
+        let on_duplicate = match self {
+            Dialect::Postgres => {
+                let text = format!(
+                    "UPDATE taskyard_task SET {changes} FROM unnest(?,?,?,?,?,?) excluded({TASK_COLUMNS}) \
+                     WHERE taskyard_task.seq = excluded.seq"
+                );
+                return self.statements(rows, move |rows| Sql::new(&text, arrays(rows)));
+            }
+            Dialect::Sqlite => "ON CONFLICT (seq) DO UPDATE SET",
+            Dialect::MySql => "ON DUPLICATE KEY UPDATE",
+        };
+        // These two join given rows through temporary tables, and an insert of duplicates is quicker.
+        self.insert(
+            &format!("taskyard_task ({TASK_COLUMNS})"),
+            &format!("{on_duplicate} {changes}"),
+            rows,
+        )
     }
 
     /// The task table, read through one index whatever the statistics say.

@@ -8,7 +8,7 @@ use super::{
     Db, Result, integer,
     sql::{Sql, repeated},
 };
-use crate::model::{Name, Seq, State, Tag, Time};
+use crate::model::{Seq, Shelf, State, Tag, Time};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Order {
@@ -20,10 +20,10 @@ pub enum Order {
 #[derive(Clone, Debug)]
 pub enum Search {
     Everywhere,
-    /// Among the tasks of these queues, kinds and states.
-    Shelves(Vec<(Name, Name, State)>),
+    /// On these shelves.
+    Shelves(Vec<Shelf>),
     /// Among the tasks that have all these tags, the rarest first, and, if given, are on these shelves.
-    Tagged(Vec<Tag>, Option<Vec<(Name, Name, State)>>),
+    Tagged(Vec<Tag>, Option<Vec<Shelf>>),
 }
 
 const SHELVES_PER_QUERY: usize = 50;
@@ -52,9 +52,7 @@ impl Db {
             }
             Search::Shelves(shelves) => {
                 let table = self.dialect().tasks_by("shelf");
-                let one = format!(
-                    "SELECT seq FROM {table} WHERE queue = ? AND kind = ? AND state = ? AND {page}"
-                );
+                let one = format!("SELECT seq FROM {table} WHERE shelf = ? AND {page}");
                 for shelves in shelves.chunks(SHELVES_PER_QUERY) {
                     let parts: Vec<_> = (0..shelves.len())
                         .map(|n| format!("SELECT seq FROM ({one}) s{n}"))
@@ -65,7 +63,7 @@ impl Db {
                     );
                     let values = shelves
                         .iter()
-                        .flat_map(|shelf| shelf_values(shelf).into_iter().chain(bounds()));
+                        .flat_map(|shelf| [shelf.0.into()].into_iter().chain(bounds()));
                     found.extend(self.integers(Sql::new(text, values.collect::<Vec<_>>())).await?);
                 }
             }
@@ -79,14 +77,12 @@ impl Db {
                         [tag.0.into()],
                     );
                 }
-                if let Some(shelves) =
-                    shelves.as_ref().filter(|shelves| shelves.len() <= SHELVES_PER_QUERY)
-                {
-                    let any = repeated("(queue = ? AND kind = ? AND state = ?)", shelves.len())
-                        .replace("),(", ") OR (");
-                    let test =
-                        format!(" AND (SELECT {any} FROM taskyard_task t WHERE t.seq = g.seq)");
-                    sql.push(&test, shelves.iter().flat_map(shelf_values));
+                if let Some(shelves) = shelves.as_ref().filter(|shelves| shelves.len() <= 1_000) {
+                    let any = repeated("?", shelves.len());
+                    let test = format!(
+                        " AND (SELECT shelf FROM taskyard_task t WHERE t.seq = g.seq) IN ({any})"
+                    );
+                    sql.push(&test, shelves.iter().map(|shelf| shelf.0.into()));
                 }
                 sql.push(&format!(" AND {page}"), bounds());
                 found = self.integers(sql).await?;
@@ -109,7 +105,7 @@ impl Db {
     /// Whether any unfinished task has the tag.
     pub async fn any_unfinished(&self, tag: Tag) -> Result<bool> {
         let text = "SELECT seq FROM taskyard_tag g WHERE tag = ? \
-             AND (SELECT state FROM taskyard_task t WHERE t.seq = g.seq) < ? LIMIT 1";
+             AND (SELECT shelf & 7 FROM taskyard_task t WHERE t.seq = g.seq) < ? LIMIT 1";
         Ok(!self
             .query(Sql::new(text, [tag.0.into(), (State::Succeeded as i64).into()]))
             .await?
@@ -133,20 +129,20 @@ impl Db {
         self.timed(Sql::new(text, [from.0.into(), until.0.into()])).await
     }
 
-    /// A queue's first `limit` finished tasks after `after`, in the order in which they ended.
+    /// A shelf's first `limit` finished tasks after `after`, in the order in which they ended.
     pub async fn finished(
         &self,
-        queue: &str,
+        shelf: Shelf,
         after: (Time, Seq),
         limit: usize,
     ) -> Result<Vec<(Time, Seq)>> {
         let text = format!(
-            "SELECT end_time, seq FROM {} WHERE queue = ? AND end_time > 0 AND end_time >= ? \
+            "SELECT end_time, seq FROM {} WHERE shelf = ? AND end_time > 0 AND end_time >= ? \
              AND (end_time > ? OR seq > ?) ORDER BY end_time, seq LIMIT {limit}",
             self.dialect().tasks_by("end")
         );
         let (time, seq) = (after.0.0, after.1.0);
-        self.timed(Sql::new(text, [queue.into(), time.into(), time.into(), seq.into()])).await
+        self.timed(Sql::new(text, [shelf.0.into(), time.into(), time.into(), seq.into()])).await
     }
 
     async fn timed(&self, sql: Sql) -> Result<Vec<(Time, Seq)>> {
@@ -156,8 +152,4 @@ impl Db {
             .map(|row| Ok((Time(integer(row, 0)?), Seq(integer(row, 1)?))))
             .collect()
     }
-}
-
-fn shelf_values((queue, kind, state): &(Name, Name, State)) -> [Value; 3] {
-    [(&**queue).into(), (&**kind).into(), (*state as i64).into()]
 }

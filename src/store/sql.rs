@@ -66,7 +66,7 @@ pub fn chunks<const N: usize>(
     as_arrays: bool,
 ) -> impl Iterator<Item = Vec<[Value; N]>> {
     let (mut rows, mut rest) = (rows.into_iter().fuse(), Vec::new());
-    let most = if as_arrays { 2_000 } else { 4 * STEP };
+    let most = if as_arrays { 8 * STEP } else { 4 * STEP };
     std::iter::from_fn(move || {
         let (mut chunk, mut bytes) = (std::mem::take(&mut rest), 0);
         chunk.reserve(rows.size_hint().1.unwrap_or(0).min(most));

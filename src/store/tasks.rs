@@ -1,4 +1,4 @@
-//! Reads and writes whole tasks and their payloads.
+//! Reads and writes whole tasks. Each has a row that never changes, and a small one that does.
 
 use foldhash::HashMap;
 use sea_orm::{QueryResult, Value};
@@ -9,7 +9,7 @@ use super::{
     integer,
     sql::{Sql, Statements},
 };
-use crate::model::{Change, Payload, Seq, Tag, Task, Time, codec};
+use crate::model::{Change, Payload, Seq, Shelf, Tag, Task, Time, codec};
 
 /// Whether to read tasks' results too. They may be large.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,60 +19,97 @@ pub enum Results {
 }
 
 impl Results {
-    fn select_where(self, column: &str) -> String {
-        let result = if self == Results::With { ", result" } else { "" };
-        format!("SELECT seq, definition, status{result} FROM taskyard_task WHERE {column}")
+    fn select_by(self, column: &str) -> String {
+        select_by(column, if self == Results::With { ", result" } else { "" })
     }
 
     fn task(self, row: &QueryResult) -> Result<Task> {
-        let result = if self == Results::With { bytes(row, 3)? } else { Vec::new() };
-        let result = (!result.is_empty()).then(|| codec::decode(&result)).transpose()?;
+        let result = if self == Results::With { payload(row, 3)? } else { None };
         let (definition, status) =
             (codec::decode(&bytes(row, 1)?)?, codec::decode(&bytes(row, 2)?)?);
         Ok(Task::stored(Seq(integer(row, 0)?), definition, status, result))
     }
 }
 
+/// Every spec has its task. The join is outer only so that no planner starts from the other side.
+fn select_by(column: &str, more: &str) -> String {
+    format!(
+        "SELECT s.seq, definition, status{more} FROM taskyard_spec s \
+         LEFT JOIN taskyard_task t ON t.seq = s.seq WHERE s.{column}"
+    )
+}
+
+fn payload(row: &QueryResult, column: usize) -> Result<Option<Payload>> {
+    let bytes = bytes(row, column)?;
+    Ok((!bytes.is_empty()).then(|| codec::decode(&bytes)).transpose()?)
+}
+
+fn payload_value(payload: Option<&Payload>) -> Value {
+    payload
+        .map(|payload| codec::encode_sized(payload, payload.bytes.len()))
+        .unwrap_or_default()
+        .into()
+}
+
 impl Db {
+    async fn rows_of(&self, select: &str, seqs: &[Seq]) -> Result<Vec<QueryResult>> {
+        self.query_all(self.dialect().among(select, seqs.iter().map(|seq| seq.0))).await
+    }
+
     /// Those of these tasks that exist, in any order.
     pub async fn tasks(&self, seqs: &[Seq], results: Results) -> Result<Vec<Task>> {
-        let statements =
-            self.dialect().among(&results.select_where("seq"), seqs.iter().map(|seq| seq.0));
-        self.query_all(statements).await?.iter().map(|row| results.task(row)).collect()
+        self.rows_of(&results.select_by("seq"), seqs)
+            .await?
+            .iter()
+            .map(|row| results.task(row))
+            .collect()
+    }
+
+    /// Likewise, each with its payload.
+    pub async fn tasks_to_run(&self, seqs: &[Seq]) -> Result<Vec<(Task, Payload)>> {
+        let rows = self.rows_of(&select_by("seq", ", payload"), seqs).await?;
+        rows.iter()
+            .map(|row| Ok((Results::Without.task(row)?, payload(row, 3)?.unwrap_or_default())))
+            .collect()
     }
 
     /// Those of these tasks that exist, in any order.
     pub async fn tasks_named(&self, ids: &[&str], results: Results) -> Result<Vec<Task>> {
         // No task has such an id, and PostgreSQL would refuse one with a NUL.
         let possible = ids.iter().copied().filter(|id| id.len() <= 400 && !id.contains('\0'));
-        let statements = self.dialect().among(&results.select_where("id"), possible);
+        let statements = self.dialect().among(&results.select_by("id"), possible);
         self.query_all(statements).await?.iter().map(|row| results.task(row)).collect()
     }
 
-    /// The payloads of those of these tasks that have one.
+    /// The payloads of those of these tasks that exist.
     pub async fn payloads(&self, seqs: &[Seq]) -> Result<HashMap<Seq, Payload>> {
-        let select = "SELECT seq, payload FROM taskyard_payload WHERE seq";
-        let rows =
-            self.query_all(self.dialect().among(select, seqs.iter().map(|seq| seq.0))).await?;
+        let rows = self.rows_of("SELECT seq, payload FROM taskyard_spec WHERE seq", seqs).await?;
         rows.iter()
-            .map(|row| Ok((Seq(integer(row, 0)?), codec::decode(&bytes(row, 1)?)?)))
+            .map(|row| Ok((Seq(integer(row, 0)?), payload(row, 1)?.unwrap_or_default())))
             .collect()
     }
 
-    /// Stores what a commit did to tasks, and the payloads of those that have none stored.
-    pub async fn save(&self, changes: &[Change], payloads: &[(Seq, &Payload)]) -> Result<()> {
-        self.execute_all(statements(self.dialect(), changes, payloads)).await
+    /// Stores what a commit did to tasks. `payload_of` gives a new task's payload.
+    pub async fn save<'a>(
+        &self,
+        changes: &'a [Change],
+        payload_of: &'a PayloadOf<'a>,
+    ) -> Result<()> {
+        self.execute_all(statements(self.dialect(), changes, payload_of)).await
     }
 
-    pub async fn delete_payload(&self, task: Seq) -> Result<()> {
-        self.execute(Sql::new("DELETE FROM taskyard_payload WHERE seq = ?", [task.0.into()])).await
+    pub async fn replace_payload(&self, task: Seq, payload: &Payload) -> Result<()> {
+        let values = [payload_value(Some(payload)), task.0.into()];
+        self.execute(Sql::new("UPDATE taskyard_spec SET payload = ? WHERE seq = ?", values)).await
     }
 }
+
+type PayloadOf<'a> = dyn Fn(Seq) -> Option<&'a Payload> + Sync + 'a;
 
 fn statements<'a>(
     dialect: Dialect,
     changes: &'a [Change],
-    payloads: &'a [(Seq, &Payload)],
+    payload_of: &'a PayloadOf<'a>,
 ) -> Statements<'a> {
     let those =
         |wanted: fn(&&Change) -> bool| changes.iter().filter(wanted).map(|change| &*change.task);
@@ -84,53 +121,42 @@ fn statements<'a>(
         let seqs = removed.clone().filter(wanted).map(|task| task.seq.0);
         dialect.among(&format!("DELETE FROM taskyard_{table} WHERE seq"), seqs)
     };
-    let payloads = payloads.iter().filter(|(_, payload)| !payload.is_unset());
-    let payloads = payloads.map(|(seq, payload)| {
-        [seq.0.into(), codec::encode_sized(payload, payload.bytes.len()).into()]
+    let specs = new.clone().map(|task| {
+        let payload = payload_value(payload_of(task.seq).filter(|payload| !payload.is_unset()));
+        [task.seq.0.into(), (&**task.id()).into(), codec::encode(&task.definition).into(), payload]
     });
-    let task_table = "taskyard_task (seq, id, queue, kind, state, wake_time, end_time, definition, status, result)";
     // Deletes come first, since a new task may have taken a removed one's id.
     let all = [
+        delete("spec", |_| true),
         delete("task", |_| true),
-        delete("payload", |_| true),
         delete("log", |task| task.has_log()),
         dialect.delete_tags(tag_rows(removed.clone())),
-        dialect.insert(task_table, "", new.clone().map(all_columns)),
-        dialect.insert("taskyard_payload (seq, payload)", "", payloads),
+        dialect.insert("taskyard_spec (seq, id, definition, payload)", "", specs),
+        dialect.insert_tasks(task_rows(new.clone())),
         dialect.insert("taskyard_tag (tag, seq)", "", tag_rows(new)),
-        dialect.update_tasks(updated.map(changing_columns)),
+        dialect.update_tasks(task_rows(updated)),
     ];
     Box::new(all.into_iter().flatten())
 }
 
-fn all_columns(task: &Task) -> [Value; 10] {
-    let [seq, state, wake_time, end_time, status, result] = changing_columns(task);
-    let [id, queue, kind] =
-        [task.id(), task.queue(), &task.spec().kind].map(|name| Value::from(&**name));
-    [
-        seq,
-        id,
-        queue,
-        kind,
-        state,
-        wake_time,
-        end_time,
-        codec::encode(&task.definition).into(),
-        status,
-        result,
-    ]
-}
-
-fn changing_columns(task: &Task) -> [Value; 6] {
-    let time = |time: Option<Time>| time.unwrap_or_default().0.into();
-    [
-        task.seq.0.into(),
-        (task.state() as i64).into(),
-        time(task.wake_time()),
-        time(task.ended()),
-        codec::encode(task.status()).into(),
-        task.result_in_hand().map(codec::encode).unwrap_or_default().into(),
-    ]
+fn task_rows<'a>(tasks: impl Iterator<Item = &'a Task>) -> impl Iterator<Item = [Value; 6]> {
+    // Neighbours mostly share a queue and kind, which saves hashing them again.
+    let mut last = None;
+    tasks.map(move |task| {
+        let names = (task.queue(), &task.spec().kind);
+        last.take_if(|(known, _)| *known != names);
+        let (_, shelf) =
+            last.get_or_insert_with(|| (names, Shelf::new(names.0, names.1, task.state())));
+        let time = |time: Option<Time>| time.unwrap_or_default().0.into();
+        [
+            task.seq.0.into(),
+            shelf.with(task.state()).0.into(),
+            time(task.wake_time()),
+            time(task.ended()),
+            codec::encode(task.status()).into(),
+            payload_value(task.result_in_hand()),
+        ]
+    })
 }
 
 fn tag_rows<'a>(tasks: impl Iterator<Item = &'a Task>) -> std::vec::IntoIter<[Value; 2]> {

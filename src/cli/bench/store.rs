@@ -18,7 +18,7 @@ pub async fn tasks_in_state(url: &str, state: State) -> Result<u64> {
     // The error of a failed connection may quote the password.
     let database =
         Database::connect(url).await.ok().context("cannot open the database to check it")?;
-    count(database, &format!("taskyard_task WHERE state = {}", i32::from(state))).await
+    count(database, &format!("taskyard_task WHERE shelf & 7 = {}", i32::from(state))).await
 }
 
 async fn count(database: DatabaseConnection, rows: &str) -> Result<u64> {

@@ -73,7 +73,7 @@ impl Commit {
             to_stop.into_iter().map(|attempt| Order::Stop(attempt, FailureReason::WorkerLost));
         self.session(id).orders.extend(lost);
         to_send_again.sort_unstable();
-        self.load_payloads(to_send_again.clone()).await?;
+        self.load_with_payloads(to_send_again.clone()).await?;
         to_send_again.into_iter().for_each(|seq| self.assign(id, seq, self.now));
         Ok(())
     }
@@ -147,9 +147,7 @@ impl Commit {
         self.settle().await?;
         let mut seats = self.local.sessions.seats(&self.board.ledger);
         let claims = self.board.dispatch(&mut seats, self.now);
-        let seqs: Vec<Seq> = claims.iter().map(|claim| claim.task).collect();
-        self.load(seqs.iter().copied()).await?;
-        self.load_payloads(seqs).await?;
+        self.load_with_payloads(claims.iter().map(|claim| claim.task).collect()).await?;
         for Claim { task, worker, start } in claims {
             let name = self.session(worker).worker.name.clone();
             self.change_on_board(task, true, |task| task.start(worker, name, start));

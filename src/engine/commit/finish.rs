@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering};
 use foldhash::HashMap;
 use tokio::sync::OwnedRwLockWriteGuard;
 
-use super::{Commit, Local, Open};
+use super::{Commit, Local, Open, sessions::Sessions};
 use crate::{
     engine::{Result, View},
     model::{Board, Change, Seq, State, Task, Time},
@@ -44,9 +44,10 @@ impl Commit {
         let committed = Committed { board: &board, now, open: &open };
         replies.into_iter().for_each(|reply| reply(&committed));
         drop(changes);
+        local.last_opened = open.len();
 
         for Open { task, payload, removed, .. } in open.into_values() {
-            if !removed && is_worth_caching(&task, &board) {
+            if !removed && is_worth_caching(&task, &board, &local.sessions) {
                 let payload = payload.filter(|_| task.state() == State::Queued);
                 local.cache.put(task, payload);
             }
@@ -88,14 +89,8 @@ impl Commit {
         ledger.head.put((), self.head);
         entries.append(&mut ledger.take_edits());
 
-        let new_payloads = changes.iter().filter_map(|change| {
-            let open = self
-                .open
-                .get(&change.task.seq)
-                .filter(|open| open.payload_is_new && !open.removed)?;
-            Some((change.task.seq, open.payload.as_ref()?))
-        });
-        self.db.save(changes, &new_payloads.collect::<Vec<_>>()).await?;
+        let open = &self.open;
+        self.db.save(changes, &|seq| open.get(&seq)?.payload.as_ref()).await?;
         self.logs.retain(|chunk| !self.open[&chunk.attempt.task].removed);
         self.db.append_logs(&self.logs).await?;
 
@@ -116,10 +111,10 @@ impl Commit {
     }
 }
 
-fn is_worth_caching(task: &Task, board: &Board) -> bool {
+fn is_worth_caching(task: &Task, board: &Board, sessions: &Sessions) -> bool {
     match task.state() {
         State::Running => true,
-        State::Queued => board.load(task.queue()).0 < CACHED_DEPTH,
+        State::Queued => board.load(task.queue()).0 < CACHED_DEPTH && sessions.serve(task),
         State::Waiting => task.children().is_some() || !task.definition.dependencies.is_empty(),
         _ => false,
     }

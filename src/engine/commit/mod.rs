@@ -44,6 +44,8 @@ pub struct Local {
     pub journal: i64,
     /// When this node first committed after reading the board.
     back_since: Option<Time>,
+    /// How many tasks the last commit opened, as a guess at how many the next will.
+    last_opened: usize,
     /// Where the cascades' turns have got to.
     last_cascade: Option<(Seq, Follow)>,
 }
@@ -84,7 +86,6 @@ struct Open {
     /// As stored. Unset for a new task.
     before: Option<Stand>,
     payload: Option<Payload>,
-    payload_is_new: bool,
     removed: bool,
 }
 
@@ -129,6 +130,7 @@ impl Commit {
         }
         head.time = now;
         local.back_since.get_or_insert(now);
+        let expected = local.last_opened;
         Commit {
             engine,
             db,
@@ -136,7 +138,7 @@ impl Commit {
             now,
             local,
             head,
-            open: HashMap::default(),
+            open: HashMap::with_capacity_and_hasher(expected, Default::default()),
             names: HashMap::default(),
             new_tags: BTreeSet::new(),
             needed: HashSet::default(),
@@ -162,6 +164,32 @@ impl Commit {
 
     /// Opens those of these tasks that exist.
     pub async fn load(&mut self, seqs: impl IntoIterator<Item = Seq>) -> Result<()> {
+        let unknown = self.open_cached(seqs);
+        if !unknown.is_empty() {
+            for task in self.db.tasks(&unknown, Results::Without).await? {
+                self.hold(Arc::new(task), None);
+            }
+        }
+        Ok(())
+    }
+
+    /// Likewise, with their payloads.
+    async fn load_with_payloads(&mut self, mut seqs: Vec<Seq>) -> Result<()> {
+        self.open_cached(seqs.iter().copied());
+        seqs.retain(|seq| self.open.get(seq).is_none_or(|open| open.payload.is_none()));
+        if !seqs.is_empty() {
+            for (task, payload) in self.db.tasks_to_run(&seqs).await? {
+                match self.open.get_mut(&task.seq) {
+                    Some(open) => open.payload = Some(payload),
+                    None => self.hold(Arc::new(task), Some(payload)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens what the cache has, and says which are left to read.
+    fn open_cached(&mut self, seqs: impl IntoIterator<Item = Seq>) -> Vec<Seq> {
         let mut unknown = Vec::new();
         for seq in seqs {
             if !self.open.contains_key(&seq) {
@@ -171,14 +199,9 @@ impl Commit {
                 }
             }
         }
-        if !unknown.is_empty() {
-            unknown.sort_unstable();
-            unknown.dedup();
-            for task in self.db.tasks(&unknown, Results::Without).await? {
-                self.hold(Arc::new(task), None);
-            }
-        }
-        Ok(())
+        unknown.sort_unstable();
+        unknown.dedup();
+        unknown
     }
 
     /// Opens those of the tasks with these ids that exist.
@@ -201,25 +224,7 @@ impl Commit {
 
     fn hold(&mut self, task: Arc<Task>, payload: Option<Payload>) {
         let before = Some(task.stand());
-        self.open.insert(
-            task.seq,
-            Open { task, before, payload, payload_is_new: false, removed: false },
-        );
-    }
-
-    /// Has the payloads of these open tasks at hand.
-    async fn load_payloads(&mut self, mut seqs: Vec<Seq>) -> Result<()> {
-        seqs.retain(|seq| self.open.get(seq).is_some_and(|open| open.payload.is_none()));
-        if seqs.is_empty() {
-            return Ok(());
-        }
-        let mut payloads = self.db.payloads(&seqs).await?;
-        for seq in seqs {
-            self.opened(seq)
-                .payload
-                .get_or_insert_with(|| payloads.remove(&seq).unwrap_or_default());
-        }
-        Ok(())
+        self.open.insert(task.seq, Open { task, before, payload, removed: false });
     }
 
     fn opened(&mut self, seq: Seq) -> &mut Open {
@@ -257,13 +262,8 @@ impl Commit {
                 started: None,
             });
         }
-        let open = Open {
-            task: Arc::new(task),
-            before: None,
-            payload: Some(payload),
-            payload_is_new: true,
-            removed: false,
-        };
+        let open =
+            Open { task: Arc::new(task), before: None, payload: Some(payload), removed: false };
         self.open.insert(seq, open);
     }
 

@@ -124,10 +124,9 @@ impl Commit {
 
     /// Gives a task that was just reopened another payload.
     pub async fn replace_payload(&mut self, seq: Seq, payload: Payload) -> Result<()> {
-        self.db.delete_payload(seq).await?;
+        self.db.replace_payload(seq, &payload).await?;
         self.change(seq, |task| task.replace_payload(payload.bytes.len()));
-        let open = self.opened(seq);
-        (open.payload, open.payload_is_new) = (Some(payload), true);
+        self.opened(seq).payload = Some(payload);
         Ok(())
     }
 }

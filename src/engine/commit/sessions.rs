@@ -7,7 +7,9 @@ use tokio::sync::mpsc;
 
 use crate::{
     engine::{Order, Result, work::Link},
-    model::{AttemptId, Change, FailureReason, Ledger, Refusal, Seat, Stand, Worker, WorkerId},
+    model::{
+        AttemptId, Change, FailureReason, Ledger, Refusal, Seat, Stand, Task, Worker, WorkerId,
+    },
 };
 
 #[derive(Default)]
@@ -59,6 +61,11 @@ impl Sessions {
         let mut seats: Vec<_> = seats.filter(|seat| seat.free > 0).collect();
         seats.sort_unstable_by_key(|seat| std::cmp::Reverse(seat.free));
         seats
+    }
+
+    /// Whether any worker here would take this task.
+    pub fn serve(&self, task: &Task) -> bool {
+        self.0.values().any(|session| session.worker.serves(task.queue(), &task.spec().kind))
     }
 
     /// Tells workers what a commit, of this node or another, means for them.

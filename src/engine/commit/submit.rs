@@ -112,7 +112,7 @@ impl Commit {
         is_behind: Option<IsBehind<'_>>,
     ) -> std::result::Result<Vec<Plan>, Refused> {
         let stored = drafts.iter().filter_map(|draft| Some(self.named(&draft.spec.id)?.seq));
-        self.load_payloads(stored.collect()).await?;
+        self.load_with_payloads(stored.collect()).await?;
         let plans = drafts.iter().enumerate().map(|(index, draft)| {
             let plan = self.plan(draft, scope);
             plan.map_err(|refusal| {

@@ -213,12 +213,13 @@ impl Engine {
                 yield seqs;
             }
             if let Some(since) = since.filter(|_| !is_searched_whole) {
-                let queues: Vec<Name> = self.board().await?.ledger.queues.keys().cloned().collect();
-                let is_wanted = |queue: &&Name| feed.scope.has_queue(queue) && filter.queue.as_deref().is_none_or(|only| only == &***queue);
-                for queue in queues.iter().filter(is_wanted) {
+                let is_wanted = |queue: &str, kind: &str, state: State| {
+                    state.is_final() && feed.scope.has_queue(queue) && feed.filter.matches_shelf(queue, kind, state)
+                };
+                for shelf in self.shelves(is_wanted).await? {
                     let mut after = Some((since, Seq::default()));
                     while let Some(from) = after {
-                        let page = self.store.reader().finished(queue, from, PAGE).await.map_err(Refusal::from)?;
+                        let page = self.store.reader().finished(shelf, from, PAGE).await.map_err(Refusal::from)?;
                         after = page.get(PAGE - 1).copied();
                         yield page.into_iter().map(|(_, seq)| seq).collect();
                     }

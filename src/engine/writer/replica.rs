@@ -26,13 +26,8 @@ impl Writer {
         let mut board = Board::default();
         let journal;
         (board.ledger, journal) = db.ledger().await?;
-        let active = board
-            .shelves()
-            .filter(|(.., state, _)| matches!(state, State::Queued | State::Running));
-        for shelf in active
-            .map(|(queue, kind, state, _)| (queue.clone(), kind.clone(), state))
-            .collect::<Vec<_>>()
-        {
+        let active = board.shelves(|_, _, state| matches!(state, State::Queued | State::Running));
+        for shelf in active.map(|(_, shelf)| shelf).collect::<Vec<_>>() {
             let (search, mut from) = (Search::Shelves(vec![shelf]), Seq::default());
             while let seqs @ [.., last] =
                 &db.find(&search, from..Seq::MAX, Order::OldestFirst, 1000).await?[..]
