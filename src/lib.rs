@@ -29,3 +29,7 @@ pub use config::Config;
 pub use executor::{Context, Handlers, TaskError, Worker};
 #[cfg(feature = "server")]
 pub use server::{RunningServer, Server, ServerError};
+
+#[cfg(all(doctest, feature = "server"))]
+#[doc = include_str!("../docs/rust.md")]
+struct RustManual;

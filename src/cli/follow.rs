@@ -50,7 +50,7 @@ pub async fn to_the_end(session: &Session, id: &str) -> Result<()> {
     match task.state() {
         State::Succeeded => Ok(()),
         State::Cancelled => bail!("task {id} was cancelled"),
-        _ => bail!("task {id} failed: {}", view::excerpt(&cause(&task))),
+        _ => bail!("task {id} failed: {}", view::headline(&cause(&task))),
     }
 }
 
@@ -117,15 +117,15 @@ impl Display {
             }
             return Ok(());
         }
-        if self.bar.prefix().is_empty() {
-            self.bar.suspend(|| output::note(format_args!("watching {}", task.id)));
-            self.bar.enable_steady_tick(Duration::from_millis(100));
-        }
         let (template, message) = match progress.total {
             0 => (SPINNER, view::progress(&progress)),
             _ => (BAR, progress.message),
         };
         self.bar.set_style(ProgressStyle::with_template(template)?.progress_chars("=> "));
+        if self.bar.prefix().is_empty() {
+            output::note(format_args!("watching {}", task.id));
+            self.bar.enable_steady_tick(Duration::from_millis(100));
+        }
         self.bar.set_length(progress.total);
         self.bar.set_position(progress.done);
         self.bar.set_prefix(state);

@@ -128,7 +128,7 @@ fn heading(title: &str, shown: usize, total: u64) -> String {
 
 fn attempt_row(attempt: &Attempt) -> [String; 5] {
     let outcome = match (&attempt.failure, attempt.end_time) {
-        (Some(failure), _) => view::excerpt(&view::failure(failure)),
+        (Some(failure), _) => view::headline(&view::failure(failure)),
         (None, Some(_)) => "succeeded".into(),
         (None, None) => "running".into(),
     };

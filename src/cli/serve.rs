@@ -52,9 +52,11 @@ impl Serve {
     pub fn run_with(self, handlers: Handlers) -> Result<()> {
         let config = self.settings()?;
         service(&self.logging, async |signals| {
+            let scheme = if config.tls.is_some() { "https" } else { "http" };
             let starting = Server::new(config).handlers(handlers).start();
             let server =
                 signals.unless_told(starting).await.context("stopped while starting")??;
+            tracing::info!("the task center is at {scheme}://{}/", server.local_addr());
             let announced = output::line(format_args!("listening on {}", server.local_addr()));
             if announced.is_ok() {
                 signals.next().await;

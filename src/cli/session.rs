@@ -87,7 +87,8 @@ impl<C: Args> Remote<C> {
         let outcome = runtime.block_on(async {
             let builder = self.connection.builder()?;
             let origin = builder.origin();
-            let client = builder.connect().await?.retry_for(self.retry_for);
+            let client =
+                builder.connect().await?.retry_for(self.retry_for).continue_inherited_trace();
             run(self.command, &Session { client, origin, json: self.json }).await
         });
         // A read of standard input cannot be interrupted, and must not hold up the exit.

@@ -82,6 +82,11 @@ pub fn excerpt(text: &str) -> String {
     if start.len() < text.len() { start + "…" } else { start }
 }
 
+/// A failure's first line, without the colon that leads to the rest.
+pub fn headline(failure: &str) -> String {
+    excerpt(failure.lines().next().unwrap_or("").trim_end_matches(':'))
+}
+
 pub fn payload(payload: &Payload) -> String {
     let size = HumanBytes(payload.as_bytes().len() as u64);
     match str::from_utf8(payload.as_bytes()).map(excerpt) {
@@ -105,6 +110,9 @@ pub fn duration(duration: Option<prost_types::Duration>) -> String {
     or_blank(duration, |prost_types::Duration { seconds, nanos }| {
         let nanos = if seconds < 60 { nanos - nanos % 1_000_000 } else { 0 };
         match (seconds / DAY, SignedDuration::new(seconds % DAY, nanos)) {
+            (0, rest) if (1..60).contains(&seconds) => {
+                format!("{}s", rest.as_millis() as f64 / 1e3)
+            }
             (0, rest) => format!("{rest:#}"),
             (days, rest) if rest.is_zero() => format!("{days}d"),
             (days, rest) => format!("{days}d {rest:#}"),

@@ -25,7 +25,7 @@ mod spec;
 mod submit;
 mod transport;
 
-use std::{sync::Arc, time::Duration};
+use std::{env, sync::Arc, time::Duration};
 
 pub use connect::ClientBuilder;
 pub use error::Error;
@@ -60,6 +60,15 @@ impl Client {
     /// A stream has this long afresh each time that it breaks.
     pub fn retry_for(self, retry_for: Duration) -> Self {
         Client { retry_for, ..self }
+    }
+
+    /// Continues the trace that the variable `TRACEPARENT` names, if it is set, as it is for a
+    /// command that Taskyard runs. A traced span around a call takes precedence.
+    pub fn continue_inherited_trace(self) -> Self {
+        match env::var("TRACEPARENT").ok().and_then(|context| context.try_into().ok()) {
+            Some(context) => Client { transport: self.transport.with_traceparent(context), ..self },
+            None => self,
+        }
     }
 
     /// The plain `TaskService` stub, which retries nothing.

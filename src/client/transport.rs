@@ -15,6 +15,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 pub struct Transport {
     service: BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>,
     authorization: Option<HeaderValue>,
+    traceparent: Option<HeaderValue>,
 }
 
 impl Transport {
@@ -28,6 +29,7 @@ impl Transport {
         Transport {
             service: BoxCloneSyncService::new(service.map_err(Into::into)),
             authorization: None,
+            traceparent: None,
         }
     }
 
@@ -36,6 +38,11 @@ impl Transport {
         value.set_sensitive(true);
         self.authorization = Some(value);
         self
+    }
+
+    /// Sends this W3C trace context with each call that is not made within a traced span.
+    pub fn with_traceparent(self, value: HeaderValue) -> Self {
+        Transport { traceparent: Some(value), ..self }
     }
 }
 
@@ -52,7 +59,8 @@ impl Service<Request<Body>> for Transport {
         if let Some(value) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, value.clone());
         }
-        if let Some(Ok(context)) = traceparent().map(HeaderValue::try_from) {
+        let current = traceparent().and_then(|context| context.try_into().ok());
+        if let Some(context) = current.or_else(|| self.traceparent.clone()) {
             request.headers_mut().entry("traceparent").or_insert(context);
         }
         self.service.call(request)

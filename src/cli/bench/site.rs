@@ -35,10 +35,12 @@ impl Site {
         let folder = TempDir::with_prefix("taskyard-bench-")?;
         let database = match &options.database {
             None => format!("sqlite://{}", folder.path().join("data/taskyard.db").display()),
-            Some(url) => match url.strip_prefix("sqlite://") {
-                Some(file) => format!("sqlite://{}", path::absolute(file)?.display()),
-                None => url.clone(),
-            },
+            Some(url) => {
+                match url.strip_prefix("sqlite://").or_else(|| url.strip_prefix("sqlite:")) {
+                    Some(file) => format!("sqlite://{}", path::absolute(file)?.display()),
+                    None => url.clone(),
+                }
+            }
         };
         let token = options.secure.then(|| Uuid::new_v4().to_string());
         let mut access = String::new();

@@ -113,12 +113,10 @@ async fn a_callers_trace_is_exported_by_otlp() {
 
     let launch = Database::sqlite().launch("").env([("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)]);
     let mut node = launch.start().await;
-    let mut request =
-        tonic::Request::<SubmitRequest>::new(msg! {"task": {"kind": "echo", "id": "traced"}});
     let traceparent = format!("00-{}-00000000000000aa-01", hex::encode("a-trace-to-find!"));
-    request.metadata_mut().insert("traceparent", traceparent.parse().unwrap());
-    node.client.tasks().submit(request).await.unwrap();
-    node.finished("traced").await;
+    let mut submit = taskyard();
+    submit.args(["submit", "echo", "--watch", "--server", &node.url("")]);
+    Ran::of(submit.env("TRACEPARENT", traceparent), b"").await.ok();
     node.terminate().await;
 
     let mut exported = String::new();
