@@ -98,8 +98,7 @@ async fn measure(options: &Options) -> Result<Figures> {
         error = rig.breakdown() => return Err(error),
     };
     let figures = figures.and(rig.usage(cpu_before));
-    let startup = rig.check().await?;
-    Ok(figures.milliseconds("restart_ms", startup))
+    Ok(figures.and(rig.check().await?))
 }
 
 async fn workload(rig: &Rig<'_>) -> Result<Figures> {

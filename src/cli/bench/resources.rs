@@ -15,7 +15,6 @@ use super::{
     load::{self, STREAMS_PER_CONNECTION, Tasks},
     rig::Rig,
     role::{FILE, NOOP, PROGRESS, microseconds},
-    store,
 };
 use crate::proto::{State, TaskSpec, WatchRequest};
 
@@ -31,8 +30,7 @@ pub async fn backlog(rig: &Rig<'_>) -> Result<Figures> {
     let sizes = fs::read_dir(rig.site.data_dir())?.map(|entry| Ok(entry?.metadata()?.len()));
     let disk = sizes.sum::<Result<u64>>()?;
 
-    let queued = store::tasks_in_state(&rig.site.database, State::Queued).await?;
-    ensure!(queued == count, "the store has {queued} queued tasks, not {count}");
+    rig.stored(State::Queued, count).await?;
     Ok(Figures::default()
         .with("resident_mib", resident.div_ceil(1 << 10))
         .with("disk_mib", disk.div_ceil(1 << 20))

@@ -175,25 +175,32 @@ impl<'a> Rig<'a> {
 
     /// Stops everything, compares the counts with what was expected, and times a server's start
     /// on what is left.
-    pub async fn check(&mut self) -> Result<Duration> {
-        let mut noops = self.server.stop().await?;
-        for process in &mut self.others {
-            noops += process.stop().await?;
+    pub async fn check(&mut self) -> Result<Figures> {
+        let mut ran = 0;
+        // The worker first, or it would complain of losing its server.
+        for process in self.others.iter_mut().rev().chain([&mut self.server]) {
+            ran += process.stop().await?;
         }
-        let Expected { succeeded, cancelled, .. } = &self.expected;
-        let expected = self.expected.noops.get();
-        ensure!(noops == expected, "the handler ran {noops} times, not {expected}");
-        for (state, expected) in
-            [(State::Succeeded, succeeded.get()), (State::Cancelled, cancelled.get())]
-        {
-            let stored = store::tasks_in_state(&self.site.database, state).await?;
-            let was_pruned = self.options.retention.is_some() && stored < expected;
-            ensure!(
-                stored == expected || was_pruned,
-                "the store has {stored} {state:?} tasks, not {expected}"
-            );
-        }
+        let Expected { succeeded, cancelled, noops } = &self.expected;
+        ensure!(ran == noops.get(), "the handler ran {ran} times, not {}", noops.get());
+        self.stored(State::Cancelled, cancelled.get()).await?;
+        let stored = self.stored(State::Succeeded, succeeded.get()).await?;
+
         let start = Instant::now();
-        self.site.serve(false).await.map(|_| start.elapsed())
+        let _server = self.site.serve(false).await?;
+        Ok(Figures::default()
+            .with("succeeded_in_store", stored)
+            .milliseconds("restart_ms", start.elapsed()))
+    }
+
+    /// Counts the database's rows in `state`, which must be as `expected` unless some were pruned.
+    pub async fn stored(&self, state: State, expected: u64) -> Result<u64> {
+        let stored = store::tasks_in_state(&self.site.database, state).await?;
+        let was_pruned = self.options.retention.is_some() && state.is_final() && stored < expected;
+        ensure!(
+            stored == expected || was_pruned,
+            "the store has {stored} {state:?} tasks, not {expected}"
+        );
+        Ok(stored)
     }
 }

@@ -73,6 +73,9 @@ async fn a_database_that_holds_tasks_is_refused() {
     let db = Database::sqlite();
     let line = format!("bulk --tasks 1500 --database sqlite://{}/kept.db", db.dir().display());
     let report: Value = serde_json::from_str(&bench(&db, &line).await.ok()).unwrap();
-    assert_eq!((&report["n"], &report["settings"]["slots"]), (&1500.into(), &2000.into()));
+    assert_eq!(
+        (&report["succeeded_in_store"], &report["settings"]["slots"]),
+        (&1500.into(), &2000.into())
+    );
     bench(&db, &line).await.fails_with("already holds tasks");
 }
