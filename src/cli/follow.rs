@@ -122,14 +122,19 @@ impl Display {
             _ => (BAR, progress.message),
         };
         self.bar.set_style(ProgressStyle::with_template(template)?.progress_chars("=> "));
-        if self.bar.prefix().is_empty() {
+        let is_first = self.bar.prefix().is_empty();
+        if is_first {
             output::note(format_args!("watching {}", task.id));
-            self.bar.enable_steady_tick(Duration::from_millis(100));
         }
-        self.bar.set_length(progress.total);
-        self.bar.set_position(progress.done);
         self.bar.set_prefix(state);
         self.bar.set_message(output::plain(&detail(message)));
+        self.bar.update(|bar| {
+            bar.set_len(progress.total);
+            bar.set_pos(progress.done);
+        });
+        if is_first {
+            self.bar.enable_steady_tick(Duration::from_millis(100));
+        }
         Ok(())
     }
 }

@@ -76,6 +76,9 @@ impl TaskLines {
 
     fn spec(&self, line: &[u8]) -> Result<TaskSpec, String> {
         str::from_utf8(line).map_err(|_| "the line is not UTF-8")?;
+        if !line.trim_ascii_start().starts_with(b"{") {
+            return Err(r#"expected one task on each line, such as {"kind": "echo"}"#.into());
+        }
         let given: TaskSpec = json::from_slice(line.trim_ascii_end())
             .map_err(|error| format!("{} (column {})", json::cause(&error), error.column()))?;
         let mut spec = self.defaults.clone();
