@@ -126,12 +126,12 @@ impl Display {
         if is_first {
             output::note(format_args!("watching {}", task.id));
         }
-        self.bar.set_prefix(state);
-        self.bar.set_message(output::plain(&detail(message)));
         self.bar.update(|bar| {
             bar.set_len(progress.total);
             bar.set_pos(progress.done);
         });
+        self.bar.set_prefix(state);
+        self.bar.set_message(output::plain(&detail(message)));
         if is_first {
             self.bar.enable_steady_tick(Duration::from_millis(100));
         }
