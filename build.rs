@@ -2,7 +2,8 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
-const SERVICES: [&str; 4] = [
+const SERVICES: [&str; 5] = [
+    "google/longrunning/operations.proto",
     "taskyard/v1/task_service.proto",
     "taskyard/v1/queue_service.proto",
     "taskyard/v1/schedule_service.proto",
@@ -21,6 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut messages = tonic_prost_build::Config::new();
     messages.bytes(["."]).btree_map(["."]).enable_type_names();
     messages.type_name_domain(["."], "type.googleapis.com");
+    messages.extern_path(".google.rpc", "::tonic_types::pb");
     tonic_prost_build::configure()
         .build_server(env::var_os("CARGO_FEATURE_SERVER").is_some())
         .compile_fds_with_config(compiler.file_descriptor_set(), messages)?;

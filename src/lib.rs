@@ -2,6 +2,8 @@
 //! progress and keeps its result.
 
 #[cfg(feature = "server")]
+mod backup;
+#[cfg(feature = "server")]
 pub mod cli;
 pub mod client;
 pub mod config;
@@ -10,7 +12,11 @@ mod engine;
 pub mod executor;
 #[cfg(feature = "server")]
 mod grpc;
+#[cfg(feature = "server")]
+mod intake;
 pub mod limits;
+#[cfg(feature = "server")]
+mod metrics;
 #[cfg(feature = "server")]
 #[path = "../migrations/mod.rs"]
 mod migrations;
@@ -24,6 +30,8 @@ mod store;
 #[cfg(feature = "server")]
 pub mod web;
 
+#[cfg(feature = "server")]
+pub use backup::{Backup, backup};
 pub use client::Client;
 pub use config::Config;
 pub use executor::{Context, Handlers, TaskError, Worker};

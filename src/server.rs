@@ -13,17 +13,19 @@ use crate::{
     engine::{Engine, FileStore, KindSettings, Settings},
     executor::{Handlers, RunningWorker, Worker, WorkerError},
     grpc::{Routes, access::Access, convert},
+    intake::Intake,
+    metrics,
     model::{DEFAULT_QUEUE, GROUP, Name, QueueSettings, Refusal, Schedule, Time},
     store::Location,
     web::Listener,
 };
 
-/// Why a server did not start. It is one line, and holds no secret.
+/// Why a server did not start, or a backup failed. It is one line, and holds no secret.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct ServerError(Box<dyn std::error::Error + Send + Sync>);
 
-fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ServerError {
+pub(crate) fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ServerError {
     ServerError(error.into())
 }
 
@@ -55,14 +57,10 @@ impl Server {
     pub async fn start(self) -> Result<RunningServer, ServerError> {
         let Server { config, handlers } = self;
         Worker::check(&config).map_err(failed)?;
-        let Plan { location, settings, queues, schedules } = Plan::new(&config)?;
+        let Plan { location, settings, queues, schedules, intake } = Plan::new(&config)?;
         let listener = Listener::bind(&config).await.map_err(failed)?;
         let store = location.open().await.map_err(failed)?;
-        let files = match config
-            .files
-            .clone()
-            .unwrap_or(config::FileStore::Folder(config.data_dir.join("files")))
-        {
+        let files = match config.file_store() {
             config::FileStore::Folder(path) => FileStore::folder(path),
             config::FileStore::S3 { bucket, prefix } => FileStore::s3(&bucket, &prefix),
         };
@@ -79,7 +77,9 @@ impl Server {
                 let place = format!("schedules.{}", schedule.name);
                 engine.apply_schedule(schedule).await.map_err(|refusal| at(place, refusal))?;
             }
-            RunningServer::serve(engine.clone(), listener, handlers, &config).await
+            let running = RunningServer::serve(engine.clone(), listener, handlers, &config).await?;
+            intake.start(&engine);
+            Ok(running)
         };
         let started = started.await;
         if started.is_err() {
@@ -95,6 +95,7 @@ struct Plan {
     settings: Settings,
     queues: BTreeMap<Name, QueueSettings>,
     schedules: Vec<Schedule>,
+    intake: Intake,
 }
 
 /// Says where in the configuration something was refused.
@@ -148,7 +149,14 @@ impl Plan {
             checked.map_err(|refusal| at(format_args!("schedules.{name}"), refusal))
         });
         let schedules = schedules.collect::<Result<_, _>>()?;
-        Ok(Plan { location, settings, queues: queues.collect::<Result<_, _>>()?, schedules })
+        let intake = Intake::new(config).map_err(failed)?;
+        Ok(Plan {
+            location,
+            settings,
+            queues: queues.collect::<Result<_, _>>()?,
+            schedules,
+            intake,
+        })
     }
 
     fn kind(config: &Config, name: &str, kind: &config::Kind) -> Result<KindSettings, Refusal> {
@@ -188,7 +196,7 @@ impl RunningServer {
     ) -> Result<Self, ServerError> {
         let access =
             Arc::new(Access::new(&config.tokens, engine.constant("share").await.map_err(failed)?));
-        let routes = Routes::new(engine.clone(), access);
+        let routes = Routes::new(engine.clone(), access.clone());
         let client = Client::new(routes.transport(Some(Access::host())));
         let worker = match Worker::new(client.clone(), handlers, config) {
             Err(WorkerError::NoKinds) => None,
@@ -201,6 +209,7 @@ impl RunningServer {
         let (shutdown, address) = (CancellationToken::new(), listener.local_addr());
         let ready = report_readiness(&engine, routes.clone(), shutdown.clone());
         let ops = axum::Router::new()
+            .route(metrics::PATH, metrics::route(engine.clone(), access))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(move || readyz(ready.clone())));
         let closing = CancellationToken::new();

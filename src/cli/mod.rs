@@ -1,5 +1,6 @@
 //! The command line.
 
+mod backup;
 mod bench;
 mod control;
 mod download;
@@ -48,6 +49,8 @@ enum Command {
     Worker(serve::Work),
     /// Check a configuration file, and start nothing
     Check(serve::Check),
+    /// Save a SQLite service, running or not, with its result files
+    Backup(backup::Backup),
     /// Submit one task, or a file of them
     Submit(Remote<submit::Submit>),
     /// Show a task, with its attempts, dependencies and children
@@ -110,6 +113,7 @@ fn run(command: Command) -> Result<()> {
         Command::Serve(serve) => serve.run(),
         Command::Worker(work) => work.run(),
         Command::Check(check) => check.run(),
+        Command::Backup(backup) => backup.run(),
         Command::Submit(call) => call.run(submit::Submit::run),
         Command::Get(call) => call.run(inspect::Get::run),
         Command::List(call) => call.run(inspect::List::run),

@@ -24,24 +24,42 @@ Examples:
   TASKYARD_DATABASE=postgres://user:password@host/app taskyard serve"
 )]
 pub struct Serve {
-    /// The configuration file
-    #[arg(long, short, env = "TASKYARD_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    storage: Storage,
     /// HOST:PORT for gRPC and HTTP; port 0 takes a free one [default: 127.0.0.1:50051]
     #[arg(long, env = "TASKYARD_LISTEN", value_name = "ADDRESS")]
     listen: Option<String>,
-    /// A postgres://, mysql:// or sqlite:// URL [default: SQLite in the data directory]
-    #[arg(long, env = "TASKYARD_DATABASE", hide_env_values = true, value_name = "URL")]
-    database: Option<String>,
-    /// Where SQLite and result files are kept [default: ./taskyard-data]
-    #[arg(long, env = "TASKYARD_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
     /// Listen beyond loopback even with no tokens
     #[arg(long, env = "TASKYARD_INSECURE", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     insecure: Option<bool>,
     #[command(flatten)]
     logging: Logging,
+}
+
+// The flags that say where a service keeps its data.
+#[derive(Args)]
+pub struct Storage {
+    /// The configuration file
+    #[arg(long, short, env = "TASKYARD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A postgres://, mysql:// or sqlite:// URL [default: SQLite in the data directory]
+    #[arg(long, env = "TASKYARD_DATABASE", hide_env_values = true, value_name = "URL")]
+    database: Option<String>,
+    /// Where SQLite and result files are kept [default: ./taskyard-data]
+    #[arg(long, env = "TASKYARD_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Storage {
+    pub fn settings(&self) -> Result<Config> {
+        let file = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        Ok(Config {
+            database: self.database.clone().map(Into::into).or(file.database),
+            data_dir: self.data_dir.clone().unwrap_or(file.data_dir),
+            ..file
+        })
+    }
 }
 
 impl Serve {
@@ -66,11 +84,9 @@ impl Serve {
     }
 
     fn settings(&self) -> Result<Config> {
-        let file = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        let file = self.storage.settings()?;
         Ok(Config {
             listen: self.listen.clone().unwrap_or(file.listen),
-            database: self.database.clone().map(Into::into).or(file.database),
-            data_dir: self.data_dir.clone().unwrap_or(file.data_dir),
             insecure: self.insecure.unwrap_or(file.insecure),
             ..file
         })

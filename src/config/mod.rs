@@ -86,6 +86,13 @@ impl Default for Config {
     }
 }
 
+#[cfg(feature = "server")]
+impl Config {
+    pub(crate) fn file_store(&self) -> FileStore {
+        self.files.clone().unwrap_or_else(|| FileStore::Folder(self.data_dir.join("files")))
+    }
+}
+
 /// Where result files live.
 #[derive(Clone, Debug, PartialEq)]
 pub enum FileStore {

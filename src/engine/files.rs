@@ -21,6 +21,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// Among the ledger's constants: which store holds the files, and whether any was ever put there.
 const STORE: &str = "files";
 const STORE_IS_USED: &str = "files.used";
+/// Begins the name of the empty object by which a database knows its store.
+pub const FILE_STORE_MARKER: &str = "store-";
 
 #[derive(Debug, thiserror::Error)]
 pub enum FilesError {
@@ -96,6 +98,13 @@ impl FileStore {
         Ok((size, hex::encode(hash.finalize())))
     }
 
+    /// A backup shares the folder's lock before it copies the database. So if the lock is free, what
+    /// was garbage before this call is not named by any copy that is being made.
+    fn is_being_backed_up(&self) -> bool {
+        let folder = self.folder.as_ref().and_then(|path| std::fs::File::open(path).ok());
+        folder.is_some_and(|it| matches!(it.try_lock(), Err(std::fs::TryLockError::WouldBlock)))
+    }
+
     async fn delete_all(&self, attempt: AttemptId) -> Result<()> {
         if let Some(folder) = &self.folder {
             // Not through the store, which hides the half-written files that a crash leaves.
@@ -127,7 +136,7 @@ fn object_path(attempt: AttemptId, object: &str) -> Path {
 impl Engine {
     /// Refuses a file store other than the one in which this database's files are or will be.
     pub async fn check_file_store(&self) -> std::result::Result<(), FilesError> {
-        let marker = |id: &str| Path::from(format!("store-{}", &id[..16]));
+        let marker = |id: &str| Path::from(format!("{FILE_STORE_MARKER}{}", &id[..16]));
         let known = self.fresh_board().await?.ledger.constants.get(STORE).cloned();
         if let Some(known) = &known {
             match self.files.objects.head(&marker(known)).await {
@@ -251,7 +260,7 @@ impl Engine {
     async fn sweep_once(&self) -> Result<bool> {
         let attempts: Vec<AttemptId> =
             self.board().await?.ledger.garbage.keys().take(256).copied().collect();
-        if attempts.is_empty() {
+        if attempts.is_empty() || self.files.is_being_backed_up() {
             return Ok(false);
         }
         let deletions = futures::stream::iter(attempts.clone()).map(Ok);

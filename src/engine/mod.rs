@@ -12,7 +12,9 @@ mod clock;
 mod commit;
 mod control;
 mod files;
+mod intake;
 mod logs;
+pub mod meters;
 mod queues;
 mod read;
 mod retention;
@@ -32,9 +34,11 @@ use std::{
     time::Duration,
 };
 
+pub use commit::Commit;
 pub use control::{Target, Verb};
-pub use files::FileStore;
+pub use files::{FILE_STORE_MARKER, FileStore};
 use futures::future::BoxFuture;
+pub use intake::{Lane, Offer};
 pub use read::View;
 pub use schedules::ScheduleView;
 pub use settings::{KindSettings, Settings};
@@ -49,7 +53,8 @@ pub use work::{Assignment, Hello, Message, Order, Report};
 
 use self::{
     clock::Clock,
-    commit::{Commit, Committed},
+    commit::Committed,
+    meters::Meters,
     watch::Hub,
     writer::{Errand, Request, Writer},
 };
@@ -68,6 +73,7 @@ pub struct Engine(Arc<Shared>);
 
 pub struct Shared {
     pub settings: Settings,
+    pub meters: Meters,
     store: Store,
     files: FileStore,
     node: NodeId,
@@ -113,6 +119,7 @@ impl Engine {
         let budget = |mebibytes: usize| Arc::new(Semaphore::new(mebibytes << 20));
         let engine = Engine(Arc::new(Shared {
             settings,
+            meters: Meters::default(),
             store,
             files,
             node: NodeId(rand::random()),
@@ -222,7 +229,7 @@ impl Engine {
     }
 
     /// Runs `job` in the next commit. A job that refuses must do so before it changes anything.
-    async fn write<T: Send + 'static>(
+    pub async fn write<T: Send + 'static>(
         &self,
         job: impl for<'c> FnOnce(&'c mut Commit) -> BoxFuture<'c, Result<T>> + Send + 'static,
     ) -> Result<T> {

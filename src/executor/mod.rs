@@ -25,7 +25,7 @@ mod handlers;
 mod http;
 mod log;
 mod monitor;
-mod payload;
+pub(crate) mod payload;
 mod session;
 mod template;
 pub(crate) mod trace;

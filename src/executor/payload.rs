@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::TaskError;
 use crate::proto::{JSON, Payload, payload::Body};
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// What some editors put before UTF-8 text.
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Reads JSON, naming `what` and the field at fault on an error. An empty payload is `null`.
 pub fn decode<'a, T: Deserialize<'a>>(payload: &'a Payload, what: &str) -> Result<T, TaskError> {

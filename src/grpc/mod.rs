@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod convert;
+mod operations;
 mod page;
 mod queue_service;
 mod request;

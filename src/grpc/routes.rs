@@ -5,12 +5,14 @@ use std::{convert::Infallible, sync::Arc};
 use http::{Request, Response, header::AUTHORIZATION};
 use tonic::{Code, Status, body::Body, codec::CompressionEncoding::Gzip, server::NamedService};
 use tonic_health::server::HealthReporter;
+use tonic_types::StatusExt;
 use tower::{Service, ServiceExt, util::BoxCloneSyncService};
 use tracing::Instrument;
 
 use super::{
     Api,
     access::{Access, Caller},
+    operations::OperationsServer,
     status::unreadable,
 };
 use crate::{
@@ -67,15 +69,17 @@ impl Routes {
             TaskServiceServer,
             WorkerServiceServer,
             QueueServiceServer,
-            ScheduleServiceServer
+            ScheduleServiceServer,
+            OperationsServer
         ];
 
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(proto::DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+                // Last, so that google.rpc.Status is found in the file that Operations imports.
+                .register_encoded_file_descriptor_set(proto::DESCRIPTOR_SET)
         };
         let open = vec![
             route(health_service),
@@ -109,9 +113,11 @@ impl Routes {
             traceparent.inspect(|traceparent| trace::continue_from(&span, traceparent));
             let (routes, caller) = (routes.clone(), caller.clone());
             async move {
-                Ok::<_, Infallible>(
-                    routes.answer(request, caller).await.unwrap_or_else(Status::into_http),
-                )
+                let response =
+                    routes.answer(request, caller).await.unwrap_or_else(Status::into_http);
+                let refusal = response.extensions().get().and_then(Status::get_details_error_info);
+                refusal.into_iter().for_each(|it| routes.api.engine.meters.refused(it.reason));
+                Ok::<_, Infallible>(response)
             }
             .instrument(span)
         }))

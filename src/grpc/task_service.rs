@@ -159,11 +159,13 @@ impl TaskService for Api {
         let drafts = requests.map(|request| {
             request.map(|request| draft(request.task)).map_err(|status| unreadable(&status))
         });
-        let responses = self.engine.submit_stream(drafts, by).map_ok(|(id, answer)| {
+        let engine = self.engine.clone();
+        let responses = self.engine.submit_stream(drafts, by).map_ok(move |(id, answer)| {
             proto::SubmitStreamResponse {
                 id: id.to_string(),
                 duplicate: answer.as_ref().is_ok_and(|duplicate| *duplicate),
-                refusal: answer.err().map(Into::into),
+                refusal: (answer.err().map(proto::Refusal::from))
+                    .inspect(|refusal| engine.meters.refused(refusal.reason.clone())),
             }
         });
         self.reply_stream(&caller, responses)

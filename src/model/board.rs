@@ -34,6 +34,11 @@ pub struct Change {
 }
 
 impl Change {
+    /// Whether both tasks are of one queue and kind.
+    pub fn has_shelf_of(&self, other: &Change) -> bool {
+        self.task.queue() == other.task.queue() && self.task.spec().kind == other.task.spec().kind
+    }
+
     pub fn after(&self) -> Option<Stand> {
         (!self.removed).then(|| self.task.stand())
     }
@@ -101,10 +106,7 @@ impl Board {
 
     /// Brings the stored counts in line with a commit's changes.
     pub fn tally(&mut self, changes: &[Change]) {
-        let same_shelf = |a: &Change, b: &Change| {
-            a.task.queue() == b.task.queue() && a.task.spec().kind == b.task.spec().kind
-        };
-        for run in changes.chunk_by(same_shelf) {
+        for run in changes.chunk_by(Change::has_shelf_of) {
             let states = |change: &Change| {
                 (change.before.map(Stand::state), change.after().map(Stand::state))
             };

@@ -4,6 +4,7 @@
 //! - `sql` builds statements, and `db` runs them.
 //! - `tasks`, `search`, `logs`, `journal` and `inbox` each add their queries to [`Db`].
 
+mod backup;
 mod connect;
 mod db;
 mod dialect;
@@ -16,6 +17,7 @@ mod tasks;
 
 use std::{fs::File, sync::Arc, time::Duration};
 
+pub use backup::copy_sqlite;
 pub use connect::Location;
 pub use db::Db;
 pub use journal::Record;

@@ -15,4 +15,5 @@ mod router;
 mod tls;
 mod websocket;
 
+pub(crate) use error::HttpError;
 pub use listener::{ListenError, Listener};

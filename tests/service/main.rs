@@ -6,9 +6,12 @@
 #[macro_use]
 pub mod support;
 
+mod backup;
 mod cli;
 mod client;
 mod config;
 mod conformance;
 mod handlers;
+mod intake;
+mod metrics;
 mod web;

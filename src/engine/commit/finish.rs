@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use foldhash::HashMap;
-use tokio::sync::OwnedRwLockWriteGuard;
+use tokio::{sync::OwnedRwLockWriteGuard, time::Instant};
 
 use super::{Commit, Local, Open, sessions::Sessions};
 use crate::{
@@ -34,10 +34,14 @@ impl Commit {
     pub async fn finish(mut self) -> Result<(OwnedRwLockWriteGuard<Board>, Local, bool)> {
         self.settle().await?;
         let changes = self.seal();
+        let began = Instant::now();
         let has_written = self.write(&changes).await?;
         let Commit { engine, db, board, now, mut local, open, replies, .. } = self;
         db.commit().await?;
         engine.board_is_sound.store(true, Ordering::Release);
+        if has_written {
+            engine.meters.committed(&changes, began.elapsed());
+        }
 
         local.sessions.publish(&changes, &board.ledger);
         engine.hub.publish(&changes, board.ledger.head().time);

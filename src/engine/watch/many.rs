@@ -131,6 +131,10 @@ impl Feeds {
         }
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
+    }
+
     pub(super) fn abandon_all(&self) {
         self.0.values().flatten().for_each(|feed| feed.abandon());
     }

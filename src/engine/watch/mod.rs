@@ -43,6 +43,12 @@ impl Hub {
         self.time.send_replace(time);
     }
 
+    /// How many follow one task, and how many a filter.
+    pub fn watchers(&self) -> (usize, usize) {
+        let of_tasks = self.slots.lock().values().map(watch::Sender::receiver_count).sum();
+        (of_tasks, self.feeds.lock().count())
+    }
+
     /// Changes at every commit.
     pub fn commits(&self) -> watch::Receiver<Time> {
         self.time.subscribe()

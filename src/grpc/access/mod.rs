@@ -62,6 +62,12 @@ fn allowed(method: &str) -> (&'static [Role], bool) {
         | "ScheduleService/ListSchedules" => (&[Read], false),
         "WorkerService/Work" | "WorkerService/Upload" => (&[Work], false),
         "WorkerService/ListWorkers" => (&[Read, Work], false),
+        "/google.longrunning.Operations/GetOperation"
+        | "/google.longrunning.Operations/ListOperations"
+        | "/google.longrunning.Operations/WaitOperation" => (&[Read], true),
+        "/google.longrunning.Operations/CancelOperation"
+        | "/google.longrunning.Operations/DeleteOperation" => (&[Submit], false),
+        "/metrics" => (&[Read], false),
         _ => (&[], false),
     }
 }

@@ -310,6 +310,11 @@ impl Task {
         if self.state() == State::Succeeded { &self.status.files } else { &[] }
     }
 
+    /// The files that its [uploader](Self::uploader) has completed, even if that still runs.
+    pub fn uploaded(&self) -> &[File] {
+        &self.status.files
+    }
+
     /// The attempt whose objects in the file store must be kept.
     pub fn uploader(&self) -> Option<AttemptId> {
         self.status.uploader.map(|number| AttemptId { task: self.seq, number })

@@ -66,6 +66,11 @@ fn table(attempt_id: &str) -> Vec<(&'static str, &'static str, Foreign, Value)> 
         ("Work", "work", Refusal, json!({"hello": hello})),
         ("Upload", "work", Refusal, json!({"attempt_id": attempt_id, "name": "f"})),
         ("ListWorkers", "read work", Nothing, json!({})),
+        ("GetOperation", "read share", Refusal, json!({"name": "operations/t"})),
+        ("WaitOperation", "read share", Refusal, json!({"name": "operations/t"})),
+        ("ListOperations", "read share", Nothing, json!({})),
+        ("CancelOperation", "submit", Refusal, json!({"name": "operations/t"})),
+        ("DeleteOperation", "submit", Refusal, json!({"name": "operations/running"})),
     ]
 }
 

@@ -1,0 +1,233 @@
+//! Figures for the metrics: what this node has counted, and a census of the whole service.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::{Engine, Result};
+use crate::model::{
+    Board, Change, FailureReason, Firings, Name, QueueView, Scope, Stand, State, Worker,
+};
+
+/// Upper bounds of the buckets: in seconds for tasks and for commits, and in tasks for commits.
+const TASK_TIMES: &[f64] =
+    &[0.001, 0.005, 0.025, 0.1, 0.5, 1., 5., 15., 60., 300., 900., 3_600., 21_600., 86_400.];
+const COMMIT_TIMES: &[f64] = &[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1., 5.];
+const COMMIT_SIZES: &[f64] = &[1., 4., 16., 64., 256., 1_024., 4_096., 16_384.];
+
+/// How an attempt can end.
+pub const OUTCOMES: [(&str, Option<FailureReason>); 8] = [
+    ("succeeded", None),
+    ("error", Some(FailureReason::Error)),
+    ("crashed", Some(FailureReason::Crashed)),
+    ("timed_out", Some(FailureReason::TimedOut)),
+    ("worker_lost", Some(FailureReason::WorkerLost)),
+    ("cancelled", Some(FailureReason::Cancelled)),
+    ("interrupted", Some(FailureReason::Interrupted)),
+    ("snoozed", Some(FailureReason::Snoozed)),
+];
+
+/// Plain numbers, where the Prometheus client's histogram would take a lock for each task.
+#[derive(Clone)]
+pub struct Histogram {
+    pub sum: f64,
+    /// Each bucket's upper bound, and how many values fell in that bucket alone.
+    pub buckets: Vec<(f64, u64)>,
+}
+
+impl Histogram {
+    fn new(bounds: &[f64]) -> Histogram {
+        let bounds = bounds.iter().copied().chain([f64::INFINITY]);
+        Histogram { sum: 0., buckets: bounds.map(|bound| (bound, 0)).collect() }
+    }
+
+    fn observe(&mut self, value: f64) {
+        let bucket = self.buckets.partition_point(|(bound, _)| *bound < value);
+        self.buckets[bucket].1 += 1;
+        self.sum += value;
+    }
+}
+
+/// What this node has done since it started.
+#[derive(Clone)]
+pub struct Readings {
+    pub queues: BTreeMap<Name, QueueReadings>,
+    pub commit_times: Histogram,
+    pub commit_sizes: Histogram,
+    /// By reason.
+    pub refusals: BTreeMap<String, u64>,
+    pub sources: BTreeMap<String, SourceReadings>,
+}
+
+#[derive(Clone, Default)]
+pub struct QueueReadings {
+    pub submitted: u64,
+    /// By final state, in the order of [`State::ALL`].
+    pub finished: [u64; 3],
+    /// Only kinds that a worker has run, so that callers cannot add series by making up names.
+    pub kinds: BTreeMap<Name, KindReadings>,
+}
+
+#[derive(Clone)]
+pub struct KindReadings {
+    pub wait_times: Histogram,
+    pub run_times: Histogram,
+    /// In the order of [`OUTCOMES`].
+    pub attempts: [u64; OUTCOMES.len()],
+}
+
+#[derive(Clone, Default)]
+pub struct SourceReadings {
+    pub is_down: bool,
+    pub submitted: u64,
+    pub set_aside: u64,
+}
+
+pub struct Meters(Mutex<Readings>);
+
+impl Default for Meters {
+    fn default() -> Meters {
+        Meters(Mutex::new(Readings {
+            queues: BTreeMap::new(),
+            commit_times: Histogram::new(COMMIT_TIMES),
+            commit_sizes: Histogram::new(COMMIT_SIZES),
+            refusals: BTreeMap::new(),
+            sources: BTreeMap::new(),
+        }))
+    }
+}
+
+impl Meters {
+    /// Counts one of this node's own commits, which took `time` to write and sync.
+    pub(super) fn committed(&self, changes: &[Change], time: Duration) {
+        let mut readings = self.0.lock();
+        readings.commit_times.observe(time.as_secs_f64());
+        readings.commit_sizes.observe(changes.len() as f64);
+        for run in changes.chunk_by(Change::has_shelf_of) {
+            let queue = readings.queues.entry(run[0].task.queue().clone()).or_default();
+            run.iter().for_each(|change| queue.count(change));
+            let mut attempts = run.iter().filter(|it| it.task.attempt_number() > 0).peekable();
+            if let Some(first) = attempts.peek() {
+                let kind = queue.kinds.entry(first.task.spec().kind.clone()).or_default();
+                attempts.for_each(|change| kind.count(change));
+            }
+        }
+    }
+
+    pub fn refused(&self, reason: String) {
+        *self.0.lock().refusals.entry(reason).or_default() += 1;
+    }
+
+    pub fn intake(&self, source: &str, update: impl FnOnce(&mut SourceReadings)) {
+        update(self.0.lock().sources.entry(source.into()).or_default());
+    }
+}
+
+impl QueueReadings {
+    fn count(&mut self, Change { before, task, .. }: &Change) {
+        self.submitted += u64::from(before.is_none());
+        if task.is_final() && !matches!(before, Some(Stand::Ended(_))) {
+            self.finished[task.state() as usize - State::Succeeded as usize] += 1;
+        }
+    }
+}
+
+impl Default for KindReadings {
+    fn default() -> KindReadings {
+        KindReadings {
+            wait_times: Histogram::new(TASK_TIMES),
+            run_times: Histogram::new(TASK_TIMES),
+            attempts: Default::default(),
+        }
+    }
+}
+
+impl KindReadings {
+    fn count(&mut self, Change { before, task, .. }: &Change) {
+        let (mut was_running, mut queued_since) = (None, None);
+        match before {
+            Some(Stand::Running { attempt, .. }) => was_running = Some(*attempt),
+            Some(Stand::Queued(ticket)) => queued_since = Some(ticket.since),
+            _ => {}
+        }
+        // One commit can end an attempt and begin the next.
+        for attempt in task.attempts().iter().rev().take(2) {
+            match (attempt.end, was_running == Some(attempt.number)) {
+                (None, false) => {
+                    let wait = attempt.start.since(queued_since.unwrap_or(attempt.start));
+                    self.wait_times.observe(wait.as_secs_f64());
+                }
+                (Some(end), true) => {
+                    self.run_times.observe(end.since(attempt.start).as_secs_f64());
+                    let reason = attempt.failure.as_ref().map(|failure| failure.reason);
+                    let outcome = OUTCOMES.iter().position(|(_, known)| *known == reason);
+                    // A worker may give any reason, even one that no attempt can have.
+                    self.attempts[outcome.unwrap_or(1)] += 1;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The part of the service that one caller may see, as it is now. Every node gives the same.
+#[derive(Default)]
+pub struct Census {
+    pub queues: Vec<QueueCensus>,
+    pub schedules: Vec<(Name, Firings)>,
+    pub nodes: usize,
+}
+
+pub struct QueueCensus {
+    pub view: QueueView,
+    /// Queued tasks of kinds that no connected worker runs.
+    pub unserved: u64,
+    /// For each kind that is served here: its workers, and their slots.
+    pub workers: BTreeMap<String, (u64, u64)>,
+}
+
+impl QueueCensus {
+    fn new(board: &Board, view: QueueView) -> QueueCensus {
+        let mut workers = BTreeMap::<String, (u64, u64)>::new();
+        for worker @ Worker { kinds, slots, .. } in board.ledger.workers.values() {
+            for kind in kinds.iter().filter(|kind| worker.serves(&view.name, kind)) {
+                let (count, all_slots) = workers.entry(kind.clone()).or_default();
+                *count += 1;
+                *all_slots += u64::from(*slots);
+            }
+        }
+        let tallies = board.ledger.tallies_of(&view.name);
+        let unserved = tallies.filter(|(kind, _)| !workers.contains_key(&***kind));
+        let unserved = unserved.map(|(_, counts)| counts.get(State::Queued)).sum();
+        QueueCensus { view, unserved, workers }
+    }
+}
+
+impl Engine {
+    pub async fn census(&self, scope: &Scope) -> Result<Census> {
+        let (board, now) = (self.fresh_board().await?, self.now());
+        let ledger = &board.ledger;
+        self.meters.0.lock().queues.retain(|name, _| ledger.queues.contains_key(name));
+        let queues = ledger.queues.keys().filter(|name| scope.has_queue(name));
+        let views = queues.filter_map(|name| board.view(name, now));
+        let schedules = ledger.schedules.values().filter(|it| self.sees_schedule(it, scope));
+        let firings = |name| ledger.firings.get(name).cloned().unwrap_or_default();
+        Ok(Census {
+            queues: views.map(|view| QueueCensus::new(&board, view)).collect(),
+            schedules: schedules.map(|it| (it.name.clone(), firings(&it.name))).collect(),
+            nodes: ledger.nodes.values().filter(|seen| **seen + self.settings.lease > now).count(),
+        })
+    }
+
+    /// What this node has counted, less the queues outside `scope`.
+    pub fn readings(&self, scope: &Scope) -> Readings {
+        let mut readings = self.meters.0.lock().clone();
+        readings.queues.retain(|name, _| scope.has_queue(name));
+        readings
+    }
+
+    /// How many callers follow one task on this node, and how many follow a filter.
+    pub fn watchers(&self) -> (usize, usize) {
+        self.hub.watchers()
+    }
+}

@@ -1,0 +1,70 @@
+//! From the bytes of one item to a task.
+
+use serde_json::value::RawValue;
+
+use crate::{
+    executor::payload,
+    grpc::convert,
+    limits,
+    model::{Draft, Refusal},
+    proto::{JSON, TaskSpec, json},
+};
+
+/// Room for the largest payload with every byte escaped. A larger item is never fetched.
+pub const BYTES: usize = 8 * limits::PAYLOAD_BYTES;
+
+/// Reads a `TaskSpec` in JSON or, given a kind, its payload. `None` stands for an item over [`BYTES`].
+pub fn draft(item: Option<&[u8]>, kind: Option<&str>) -> Result<Draft, Refusal> {
+    let too_large = || Refusal::invalid("item", format!("is over {} MiB long", BYTES >> 20));
+    let item = item.ok_or_else(too_large)?;
+    let unmarked = item.strip_prefix(payload::BYTE_ORDER_MARK).unwrap_or(item);
+    let spec = match kind {
+        Some(kind) => TaskSpec::new(kind).payload(match serde_json::from_slice(unmarked) {
+            Ok::<&RawValue, _>(_) => payload::from_bytes(unmarked.into(), JSON.into()),
+            Err(_) => payload::from_bytes(item.into(), String::new()),
+        }),
+        None => json::from_slice(unmarked).map_err(|error| {
+            Refusal::invalid("item", format!("is not a TaskSpec in JSON: {error}"))
+        })?,
+    };
+    convert::draft(spec).map(Draft::identified)
+}
+
+/// What is kept beside an item that was set aside.
+pub fn reason(refusal: &Refusal) -> String {
+    // PostgreSQL refuses a NUL in text.
+    limits::cut(refusal.to_string().replace('\0', " "), 1 << 10)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_bytes_are_a_payload_as_they_are(item: Vec<u8>) {
+            prop_assert_eq!(draft(Some(&item), Some("job")).unwrap().payload.bytes, item);
+        }
+
+        #[test]
+        fn a_spec_keeps_its_text_however_it_was_saved(text: String, mark in "\u{feff}?", end in "(\r?\n)*") {
+            let spec = serde_json::json!({"kind": "job", "payload": {"text": text}});
+            let item = format!("{mark}{spec}{end}");
+            prop_assert_eq!(draft(Some(item.as_bytes()), None).unwrap().payload.bytes, text);
+        }
+
+        #[test]
+        fn a_damaged_spec_is_a_task_or_has_a_reason_that_can_be_stored(at in 0..60usize, noise: Vec<u8>) {
+            let mut item = br#"{"kind": "job", "delay": "1.5s", "payload": {"json": [1, {"a": null}]}}"#.to_vec();
+            item.splice(at..=at, noise);
+            if let Err(refusal) = draft(Some(&item), None) {
+                let reason = reason(&refusal);
+                prop_assert!(!reason.is_empty() && reason.len() <= 1 << 10 && !reason.contains('\0'));
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! `/metrics`.
+
+use std::collections::BTreeMap;
+
+use crate::support::*;
+
+/// Each series' value, by its name less `taskyard_` and its labels less their quotes.
+async fn scrape(node: &Node, token: &str) -> BTreeMap<String, f64> {
+    let response = http_client().get(node.url("/metrics")).bearer_auth(token).send().await.unwrap();
+    let page = response.error_for_status().unwrap().text().await.unwrap();
+    let series = page.lines().filter(|line| !line.starts_with('#')).map(|line| {
+        let (name, value) = line.strip_prefix("taskyard_").unwrap().rsplit_once(' ').unwrap();
+        (name.replace('"', ""), value.parse().unwrap())
+    });
+    series.collect()
+}
+
+#[track_caller]
+fn assert_has(found: &BTreeMap<String, f64>, expected: &[(&str, u32)]) {
+    for (series, value) in expected {
+        assert_eq!(found.get(*series), Some(&f64::from(*value)), "{series} in {found:#?}");
+    }
+}
+
+#[tokio::test]
+async fn the_figures_are_those_of_what_happened() {
+    let config = "
+        [queues.work]
+        [queues.shut]
+        paused = true
+        concurrency = 1
+        capacity = 0
+        [schedules.yearly]
+        cron = '@yearly'
+        tasks = [{ kind = 'echo' }]";
+    let node = Database::sqlite().serve(config).await;
+    let retry = serde_json::json!({"initial_backoff": "0s"});
+    node.submit(msg! {"id": "a", "kind": "job", "queue": "work", "retry": retry}).await;
+    node.submit(msg! {"id": "b", "kind": "made-up", "queue": "work"}).await;
+    let mut worker = node.worker("job", 7).await;
+    let first = worker.next().await;
+    worker.fail(&first).await;
+    let second = worker.next().await;
+    worker.succeed(&second, "done").await;
+    node.submit(msg! {"kind": "echo", "queue": "shut"}).await;
+    node.try_submit(msg! {"kind": "echo", "queue": "shut"}).await.unwrap_err();
+    let firing = node.try_trigger(msg! {"name": "yearly"}).await.unwrap().task_id;
+    let fired = time(node.finished(&firing).await.end_time);
+    let mut watch = node.try_watch_many(msg! {}).await.unwrap();
+    next(&mut watch).await;
+    let _watch = node.try_watch(msg! {"id": "b"}).await.unwrap();
+
+    eventually("one watcher", async || scrape(&node, "").await["watchers{of=task}"] == 1.).await;
+    let found = scrape(&node, "").await;
+    let expected = [
+        ("database_up", 1),
+        ("nodes", 1),
+        ("tasks{queue=work,state=succeeded}", 1),
+        ("tasks{queue=work,state=queued}", 1),
+        ("tasks{queue=work,state=running}", 0),
+        ("unserved_tasks{queue=work}", 1),
+        ("unserved_tasks{queue=shut}", 0),
+        ("queue_paused{queue=shut}", 1),
+        ("workers{queue=work,kind=job}", 1),
+        ("worker_slots{queue=work,kind=job}", 7),
+        ("submitted_total{queue=work}", 2),
+        ("finished_total{queue=work,state=succeeded}", 1),
+        ("finished_total{queue=work,state=failed}", 0),
+        ("attempts_total{queue=work,kind=job,outcome=error}", 1),
+        ("attempts_total{queue=work,kind=job,outcome=succeeded}", 1),
+        ("wait_seconds_count{queue=work,kind=job}", 2),
+        ("run_seconds_bucket{le=+Inf,queue=work,kind=job}", 2),
+        ("refusals_total{reason=QUEUE_FULL}", 1),
+        ("watchers{of=filter}", 1),
+    ];
+    assert_has(&found, &expected);
+
+    let attempts = node.get("a").await.attempts;
+    let runs = attempts.iter().map(|it| time(it.end_time).duration_since(time(it.start_time)));
+    let ran: Duration = runs.map(Result::unwrap).sum();
+    assert!((found["run_seconds_sum{queue=work,kind=job}"] - ran.as_secs_f64()).abs() < 1e-5);
+    let fired = fired.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs_f64();
+    assert!((found["schedule_last_success_timestamp_seconds{schedule=yearly}"] - fired).abs() < 1.);
+    for series in [
+        "wait_seconds_sum{queue=work,kind=job}",
+        "oldest_queued_age_seconds{queue=work}",
+        "commit_seconds_sum",
+        "commit_tasks_sum",
+    ] {
+        assert!(found[series] > 0., "{series}");
+    }
+    assert!(found.keys().all(|series| !series.contains("made-up")), "{found:#?}");
+}
+
+#[tokio::test]
+async fn a_token_sees_only_its_own_queues() {
+    let config = "
+        [queues.mine]
+        [queues.theirs]
+        [schedules.theirs]
+        cron = '@yearly'
+        tasks = [{ kind = 'echo', queue = 'theirs' }]
+        [tokens]
+        all = { secret = 'all', roles = ['admin'] }
+        one = { secret = 'one', roles = ['read'], queues = ['mine'] }";
+    let node = Database::sqlite().serve(config).await;
+    for queue in ["mine", "theirs"] {
+        node.with_token("all").run(msg! {"kind": "echo", "queue": queue}).await;
+    }
+    let found = scrape(&node, "one").await;
+    assert_has(&found, &[("attempts_total{queue=mine,kind=echo,outcome=succeeded}", 1)]);
+    let others: Vec<_> = found.keys().filter(|series| !series.contains("queue=mine")).collect();
+    assert_eq!(others, ["database_up"]);
+    assert_has(&scrape(&node, "all").await, &[("submitted_total{queue=theirs}", 1)]);
+}
+
+on_server_databases!(nodes_agree_on_gauges_and_count_each_event_once_between_them);
+async fn nodes_agree_on_gauges_and_count_each_event_once_between_them(db: Database) {
+    let nodes = db.cluster("").await;
+    for node in &nodes {
+        node.batch(vec![TaskSpec::new("echo"); 20]).await;
+    }
+    nodes[0].drained("default").await;
+    let mut attempts = 0.;
+    for node in &nodes {
+        let found = scrape(node, "").await;
+        assert_has(&found, &[("tasks{queue=default,state=succeeded}", 60), ("nodes", 3)]);
+        assert_has(&found, &[("submitted_total{queue=default}", 20)]);
+        attempts +=
+            found.get("attempts_total{queue=default,kind=echo,outcome=succeeded}").unwrap_or(&0.);
+    }
+    assert_eq!(attempts, 60.);
+}
+
+on_server_databases!(a_scrape_says_when_the_database_is_away);
+async fn a_scrape_says_when_the_database_is_away(db: Database) {
+    let (db, proxy) = db.behind_proxy().await;
+    let node = db.serve("inbox = true").await;
+    node.run(TaskSpec::new("echo")).await;
+    proxy.cut();
+    eventually("the outage", async || scrape(&node, "").await["intake_up{source=inbox}"] == 0.)
+        .await;
+    let expected = [("database_up", 0), ("submitted_total{queue=default}", 1)];
+    assert_has(&scrape(&node, "").await, &expected);
+    proxy.restore();
+    eventually("the return", async || scrape(&node, "").await["database_up"] == 1.).await;
+}
+
+#[tokio::test]
+async fn the_alert_rules_name_only_series_that_exist() {
+    let config = "inbox = true\n[schedules.s]\ncron = '@yearly'\ntasks = [{ kind = 'echo' }]";
+    let node = Database::sqlite().serve(config).await;
+    node.run(TaskSpec::new("echo")).await;
+    node.try_get(msg! {"id": "missing"}).await.unwrap_err();
+    let found = scrape(&node, "").await;
+    let rules = include_str!("../../docs/deploy/alerts.yml").split("taskyard_").skip(1);
+    let names: Vec<_> = rules
+        .filter_map(|rest| rest.split(|it: char| !it.is_alphabetic() && it != '_').next())
+        .collect();
+    assert!(!names.is_empty());
+    for name in names {
+        assert!(found.keys().any(|series| series.split('{').next() == Some(name)), "{name}");
+    }
+}
