@@ -11,6 +11,7 @@ mod cli;
 mod client;
 mod config;
 mod conformance;
+mod ecosystem;
 mod handlers;
 mod intake;
 mod metrics;
