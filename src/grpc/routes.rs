@@ -13,6 +13,7 @@ use super::{
     Api,
     access::{Access, Caller},
     operations::OperationsServer,
+    room::Room,
     status::unreadable,
 };
 use crate::{
@@ -27,6 +28,9 @@ use crate::{
     },
 };
 
+/// In a request that needs no token. None holds more than a name.
+const OPEN_REQUEST_BYTES: usize = 4 << 10;
+
 type Route = (&'static str, BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>);
 
 /// All the gRPC services.
@@ -36,6 +40,7 @@ pub struct Routes {
     /// Health and reflection, which need no token.
     open: Vec<Route>,
     health: HealthReporter,
+    room: Room,
 }
 
 fn route<S>(service: S) -> Route
@@ -81,12 +86,14 @@ impl Routes {
                 // Last, so that google.rpc.Status is found in the file that Operations imports.
                 .register_encoded_file_descriptor_set(proto::DESCRIPTOR_SET)
         };
+        let valid = "the descriptors are valid";
+        let (v1, v1alpha) = (reflection().build_v1(), reflection().build_v1alpha());
         let open = vec![
-            route(health_service),
-            route(reflection().build_v1().expect("the descriptors are valid")),
-            route(reflection().build_v1alpha().expect("the descriptors are valid")),
+            route(health_service.max_decoding_message_size(OPEN_REQUEST_BYTES)),
+            route(v1.expect(valid).max_decoding_message_size(OPEN_REQUEST_BYTES)),
+            route(v1alpha.expect(valid).max_decoding_message_size(OPEN_REQUEST_BYTES)),
         ];
-        Arc::new(Routes { api, guarded, open, health })
+        Arc::new(Routes { api, guarded, open, health, room: Room::default() })
     }
 
     /// Says through the health service whether this server should be sent calls.
@@ -139,7 +146,7 @@ impl Routes {
             let Ok(response) = service.oneshot(request).await;
             return Ok(response);
         };
-        let Api { engine, access } = &self.api;
+        let (Api { engine, access }, is_host) = (&self.api, caller.is_some());
         let caller = caller.map_or_else(
             || access.identify(request.headers().get(AUTHORIZATION), engine.now()),
             Ok,
@@ -150,7 +157,13 @@ impl Routes {
         if request.headers().get("grpc-encoding").is_none_or(|encoding| encoding != "gzip") {
             request.headers_mut().remove("grpc-accept-encoding");
         }
-        let Ok(response) = service.oneshot(request).await;
+        let Ok(response) = if is_host {
+            service.oneshot(request).await
+        } else {
+            let uri = request.uri().clone();
+            let response = service.oneshot(request.map(|body| self.room.admit(&uri, body))).await;
+            response.map(|response| response.map(|body| self.room.release(&uri, body)))
+        };
         // Only tonic's own errors lack details, and they mean that it could not read the request.
         match response.extensions().get::<Status>().filter(|status| status.details().is_empty()) {
             Some(status)

@@ -78,6 +78,9 @@ pub fn unreadable(status: &Status) -> Refusal {
         Code::OutOfRange | Code::ResourceExhausted => {
             format!("is over the limit of {} MiB", limits::REQUEST_BYTES >> 20)
         }
+        // These two are the room's.
+        Code::Unavailable => return Refusal::Overloaded,
+        Code::InvalidArgument => status.message().trim_start_matches("request: ").to_owned(),
         _ => format!("cannot be read: {}", status.message()),
     };
     Refusal::invalid("request", problem)

@@ -49,7 +49,7 @@ pub enum Refusal {
     DatabaseUnavailable(String),
     #[error("the file store failed: {0}")]
     FileStoreFailed(String),
-    #[error("the server has more submits in hand than it can hold; try again shortly")]
+    #[error("the server has more in hand than it can hold; try again shortly")]
     Overloaded,
     #[error("the reader fell too far behind; resume from the last resume_time")]
     FellBehind,

@@ -1,0 +1,228 @@
+//! Bounds the memory of all the messages that are on their way in or out at once.
+//!
+//! A large message that finds no room is refused rather than made to wait, since HTTP/2 would
+//! meanwhile go on buffering for every caller in the line. Small ones always pass.
+
+use std::{
+    io::Read,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use async_stream::try_stream;
+use bytes::{BufMut, Bytes};
+use futures::{Stream, TryStreamExt};
+use http::HeaderMap;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use tonic::{Status, body::Body};
+
+use super::shape;
+use crate::{limits, model::Refusal};
+
+const SMALL_BYTES: usize = 16 << 10;
+/// Of requests. One counts for as long as its call can send more, since tonic keeps its buffer.
+const REQUEST_ROOM: usize = 64 << 20;
+/// Of replies that their callers have yet to take.
+const REPLY_ROOM: usize = 128 << 20;
+/// How long a large message may take to arrive, since it holds its room meanwhile.
+const ARRIVAL: Duration = Duration::from_secs(60);
+/// Before each message: whether it is compressed, and its length.
+const HEADER: usize = 5;
+
+/// A permit for each byte.
+pub struct Room {
+    requests: Arc<Semaphore>,
+    replies: Arc<Semaphore>,
+}
+
+impl Default for Room {
+    fn default() -> Room {
+        Room {
+            requests: Arc::new(Semaphore::new(REQUEST_ROOM)),
+            replies: Arc::new(Semaphore::new(REPLY_ROOM)),
+        }
+    }
+}
+
+impl Room {
+    /// Passes a call's messages on uncompressed, each once it has room and is known to be safe to decode.
+    pub fn admit(&self, path: &http::Uri, body: Body) -> Body {
+        // What workers report is what ends an overload, and their slots bound it.
+        let is_workers = path.path().starts_with("/taskyard.v1.WorkerService/");
+        let room = (!is_workers).then(|| self.requests.clone());
+        let incoming = Incoming { body, chunk: Bytes::new(), room, share: None };
+        Body::new(StreamBody::new(incoming.messages(path.clone()).map_ok(Frame::data)))
+    }
+
+    /// Makes the replies of a call take room, if it only reads and so can safely be made again.
+    /// A download is left alone: it holds one small piece at a time.
+    pub fn release(&self, path: &http::Uri, body: Body) -> Body {
+        let method = path.path().rsplit('/').next().unwrap_or_default();
+        let reads = ["Get", "List", "Watch", "Read", "SubmitAndWatch"];
+        if reads.iter().any(|verb| method.starts_with(verb)) {
+            Body::new(Outgoing { body, room: self.replies.clone() })
+        } else {
+            body
+        }
+    }
+}
+
+fn take(room: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+    room.clone().try_acquire_many_owned(bytes as u32).map_err(|_| Refusal::Overloaded)
+}
+
+struct Incoming {
+    body: Body,
+    /// Received and not yet looked at.
+    chunk: Bytes,
+    room: Option<Arc<Semaphore>>,
+    /// For the largest message so far.
+    share: Option<OwnedSemaphorePermit>,
+}
+
+impl Incoming {
+    fn messages(mut self, path: http::Uri) -> impl Stream<Item = Result<Bytes, Status>> {
+        try_stream! {
+            while self.fill().await? {
+                let plain = plain_prefix(&self.chunk);
+                if plain > 0 {
+                    yield self.chunk.split_to(plain);
+                } else {
+                    // Boxed, so that the many calls that never come here stay small.
+                    let message = Box::pin(timeout(ARRIVAL, self.message())).await;
+                    let message = message.map_err(|_| invalid("took over a minute to arrive"))??;
+                    shape::check(path.path(), &message[HEADER..])?;
+                    yield message.into();
+                }
+            }
+        }
+    }
+
+    /// Says whether there is more.
+    async fn fill(&mut self) -> Result<bool, Status> {
+        while self.chunk.is_empty() {
+            let Some(frame) = self.body.frame().await else { return Ok(false) };
+            self.chunk = frame?.into_data().unwrap_or_default();
+        }
+        Ok(true)
+    }
+
+    /// Reads until `buffer` has this length.
+    async fn read(&mut self, buffer: &mut Vec<u8>, length: usize) -> Result<(), Status> {
+        buffer.reserve_exact(length - buffer.len());
+        while buffer.len() < length {
+            if !self.fill().await? {
+                return Err(invalid("ends in the middle of a message"));
+            }
+            buffer.put(self.chunk.split_to(self.chunk.len().min(length - buffer.len())));
+        }
+        Ok(())
+    }
+
+    /// The next message, with its header.
+    async fn message(&mut self) -> Result<Vec<u8>, Status> {
+        let mut message = Vec::new();
+        self.read(&mut message, HEADER).await?;
+        let (flag, length) = header(&message).expect("a header was read");
+        self.make_room(length)?;
+        self.read(&mut message, HEADER + length).await?;
+        if flag != 1 {
+            return Ok(message);
+        }
+        let mut plain = vec![0; HEADER];
+        let inflated = flate2::bufread::GzDecoder::new(&message[HEADER..])
+            .take(limits::REQUEST_BYTES as u64 + 1)
+            .read_to_end(&mut plain);
+        let length = inflated.map_err(|error| invalid(format!("is not gzip: {error}")))?;
+        self.make_room(length)?;
+        plain[1..HEADER].copy_from_slice(&(length as u32).to_be_bytes());
+        Ok(plain)
+    }
+
+    fn make_room(&mut self, length: usize) -> Result<(), Status> {
+        if length > limits::REQUEST_BYTES {
+            return Err(invalid(format!(
+                "is over the limit of {} MiB",
+                limits::REQUEST_BYTES >> 20
+            )));
+        }
+        let held = self.share.as_ref().map_or(SMALL_BYTES, OwnedSemaphorePermit::num_permits);
+        if let Some(room) = self.room.as_ref().filter(|_| length > held) {
+            self.share = None;
+            self.share = Some(take(room, length)?);
+        }
+        Ok(())
+    }
+}
+
+fn invalid(problem: impl Into<String>) -> Status {
+    Refusal::invalid("request", problem).into()
+}
+
+fn header(bytes: &[u8]) -> Option<(u8, usize)> {
+    let [flag, length @ ..] = *bytes.first_chunk::<HEADER>()?;
+    Some((flag, u32::from_be_bytes(length) as usize))
+}
+
+/// The length of the whole, small and uncompressed messages that `chunk` starts with.
+fn plain_prefix(chunk: &[u8]) -> usize {
+    let mut rest = chunk;
+    while let Some((0, length @ ..=SMALL_BYTES)) = header(rest)
+        && let Some(after) = rest.get(HEADER + length..)
+    {
+        rest = after;
+    }
+    chunk.len() - rest.len()
+}
+
+struct Outgoing {
+    body: Body,
+    room: Arc<Semaphore>,
+}
+
+/// Bytes that give their room back when they have been written.
+struct Unsent {
+    bytes: Bytes,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl http_body::Body for Outgoing {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        let large = frame.iter().flatten().find_map(Frame::data_ref);
+        let Some(bytes) = large.filter(|bytes| bytes.len() > SMALL_BYTES).cloned() else {
+            return Poll::Ready(frame);
+        };
+        Poll::Ready(Some(match take(&self.room, bytes.len()) {
+            Ok(_share) => Ok(Frame::data(Bytes::from_owner(Unsent { bytes, _share }))),
+            Err(refusal) => {
+                self.body = Body::empty();
+                let mut trailers = HeaderMap::new();
+                Status::from(refusal).add_header(&mut trailers).map(|()| Frame::trailers(trailers))
+            }
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
