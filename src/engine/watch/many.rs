@@ -1,6 +1,12 @@
 //! Follows every task that matches a filter.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use async_stream::try_stream;
 use foldhash::HashMap;
@@ -19,6 +25,9 @@ use crate::{
 
 /// A reader with this much unread has fallen behind. Readers share the tasks that they hold.
 const UNREAD_BYTES: usize = 48 << 20;
+/// While all readers together have this many tasks unread, so has one with more than a few.
+const UNREAD_BY_ALL: usize = 1 << 20;
+const FEW: usize = 64;
 /// The least time between two updates, in which a task's revisions merge.
 const INTERVAL: Duration = Duration::from_millis(20);
 const PAGE: usize = 500;
@@ -62,6 +71,7 @@ struct Feed {
     filter: Filter,
     scope: Scope,
     unread: Mutex<Unread>,
+    unread_by_all: Arc<AtomicUsize>,
     bell: Notify,
 }
 
@@ -77,26 +87,38 @@ impl Feed {
         self.filter.matches(task) && self.scope.sees(task)
     }
 
-    fn offer(&self, task: Arc<Task>) {
+    /// Says whether the reader is still keeping up.
+    fn offer(&self, task: Arc<Task>) -> bool {
         let mut unread = self.unread.lock();
-        if unread.bytes > UNREAD_BYTES {
+        let is_crowded =
+            unread.tasks.len() > FEW && self.unread_by_all.load(Relaxed) > UNREAD_BY_ALL;
+        if unread.has_fallen_behind || unread.bytes > UNREAD_BYTES || is_crowded {
             drop(unread);
-            return self.abandon();
+            self.abandon();
+            return false;
         }
         let weight = task.weight();
-        if !unread.has_fallen_behind && unread.tasks.insert(task.seq, task).is_none() {
+        if unread.tasks.insert(task.seq, task).is_none() {
             unread.bytes += weight;
+            self.unread_by_all.fetch_add(1, Relaxed);
             self.bell.notify_one();
         }
+        true
     }
 
     fn abandon(&self) {
-        *self.unread.lock() = Unread { has_fallen_behind: true, ..Unread::default() };
+        self.replace(Unread { has_fallen_behind: true, ..Unread::default() });
         self.bell.notify_one();
     }
 
+    fn replace(&self, new: Unread) -> Unread {
+        let old = std::mem::replace(&mut *self.unread.lock(), new);
+        self.unread_by_all.fetch_sub(old.tasks.len(), Relaxed);
+        old
+    }
+
     fn take(&self) -> Result<Vec<Arc<Task>>> {
-        let unread = std::mem::take(&mut *self.unread.lock());
+        let unread = self.replace(Unread::default());
         let mut tasks: Vec<_> = unread.tasks.into_values().collect();
         tasks.sort_unstable_by_key(|task| task.seq);
         if unread.has_fallen_behind { Err(Refusal::FellBehind) } else { Ok(tasks) }
@@ -104,29 +126,29 @@ impl Feed {
 }
 
 #[derive(Default)]
-pub struct Feeds(HashMap<Topic, Vec<Arc<Feed>>>);
+pub struct Feeds {
+    by_topic: HashMap<Topic, Vec<Arc<Feed>>>,
+    unread: Arc<AtomicUsize>,
+}
 
 impl Feeds {
-    pub(super) fn publish(&self, changes: &[Change]) {
-        if self.0.is_empty() {
+    /// Forgets the feeds that fall behind, so that readers who have stopped cost commits nothing.
+    pub(super) fn publish(&mut self, changes: &[Change]) {
+        if self.by_topic.is_empty() {
             return;
         }
         for Change { task, .. } in changes.iter().filter(|change| change.revised && !change.removed)
         {
             let mut light = None;
-            for feed in Topic::all_of(task)
-                .filter_map(|topic| self.0.get(&topic))
-                .flatten()
-                .filter(|feed| feed.wants(task))
-            {
-                let lighten = || {
-                    if task.result_bytes() > 1024 {
-                        Arc::new(task.without_result())
-                    } else {
-                        task.clone()
-                    }
-                };
-                feed.offer(light.get_or_insert_with(lighten).clone());
+            let lighten = || match task.result_bytes() > 1024 {
+                true => Arc::new(task.without_result()),
+                false => task.clone(),
+            };
+            for topic in Topic::all_of(task) {
+                let Some(feeds) = self.by_topic.get_mut(&topic) else { continue };
+                feeds.retain(|feed| {
+                    !feed.wants(task) || feed.offer(light.get_or_insert_with(lighten).clone())
+                });
             }
         }
     }
@@ -136,7 +158,7 @@ impl Feeds {
     }
 
     pub(super) fn abandon_all(&self) {
-        self.0.values().flatten().for_each(|feed| feed.abandon());
+        self.by_topic.values().flatten().for_each(|feed| feed.abandon());
     }
 }
 
@@ -148,7 +170,8 @@ struct Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let feeds = &mut self.engine.hub.feeds.lock().0;
+        let feeds = &mut self.engine.hub.feeds.lock().by_topic;
+        self.feed.abandon();
         let same_topic = feeds.entry(self.topic.clone()).or_default();
         same_topic.retain(|feed| !Arc::ptr_eq(feed, &self.feed));
         if same_topic.is_empty() {
@@ -167,8 +190,11 @@ impl Engine {
     ) -> impl Stream<Item = Result<Update>> + use<> {
         let topic =
             scope.grant.as_deref().and_then(Topic::of).or(Topic::of(&filter)).unwrap_or(Topic::All);
-        let feed = Arc::new(Feed { filter, scope, unread: Mutex::default(), bell: Notify::new() });
-        self.hub.feeds.lock().0.entry(topic.clone()).or_default().push(feed.clone());
+        let mut feeds = self.hub.feeds.lock();
+        let (unread, unread_by_all) = (Mutex::default(), feeds.unread.clone());
+        let feed = Arc::new(Feed { filter, scope, unread, unread_by_all, bell: Notify::new() });
+        feeds.by_topic.entry(topic.clone()).or_default().push(feed.clone());
+        drop(feeds);
         let subscription = Subscription { engine: self.clone(), topic, feed };
         try_stream! {
             let subscription = subscription;
@@ -180,14 +206,20 @@ impl Engine {
                 let wanted = stored.into_iter().filter(|task| feed.wants(task) && is_recent(task));
                 // Changes are sent meanwhile, or a long opening would leave the reader behind.
                 let tasks: Vec<_> = wanted.map(Arc::new).chain(feed.take()?).collect();
-                if !tasks.is_empty() {
-                    yield Update { tasks: engine.views(tasks).await, resume_time: None };
+                for page in tasks.chunks(PAGE) {
+                    yield Update { tasks: engine.views(page.to_vec()).await, resume_time: None };
                 }
             }
             loop {
                 // Read first: all that was committed up to then is already in the feed.
                 let resume_time = Some(*engine.hub.time.borrow());
-                yield Update { tasks: engine.views(feed.take()?).await, resume_time };
+                // In pages, since a reader may stop with one in hand, which is far larger than its tasks.
+                let mut tasks = feed.take()?.into_iter();
+                while tasks.len() > PAGE {
+                    let page = tasks.by_ref().take(PAGE).collect();
+                    yield Update { tasks: engine.views(page).await, resume_time: None };
+                }
+                yield Update { tasks: engine.views(tasks.collect()).await, resume_time };
                 let keepalive = Instant::now() + engine.settings.keepalive;
                 sleep(INTERVAL).await;
                 let news = async {
