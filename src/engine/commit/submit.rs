@@ -111,7 +111,11 @@ impl Commit {
         scope: &Scope,
         is_behind: Option<IsBehind<'_>>,
     ) -> std::result::Result<Vec<Plan>, Refused> {
-        let stored = drafts.iter().filter_map(|draft| Some(self.named(&draft.spec.id)?.seq));
+        // One of another size differs anyway, and might be far larger than the request.
+        let stored = drafts.iter().filter_map(|Draft { spec, payload, .. }| {
+            let task = self.named(&spec.id)?;
+            (task.payload_bytes() == payload.bytes.len()).then_some(task.seq)
+        });
         self.load_with_payloads(stored.collect()).await?;
         let plans = drafts.iter().enumerate().map(|(index, draft)| {
             let plan = self.plan(draft, scope);
@@ -178,7 +182,6 @@ impl Commit {
             for id in spec.references().filter(|id| !ids.contains(id)) {
                 let task = self.named(id).filter(|task| scope.sees(task));
                 let task = task.ok_or_else(|| Refusal::TaskNotFound(id.to_owned()))?;
-                has_stored_dependency |= spec.depends_on.iter().any(|other| other == id);
                 if id == spec.parent_id {
                     stored_parents.push(
                         task.is_held()
@@ -187,6 +190,7 @@ impl Commit {
                     );
                 }
             }
+            has_stored_dependency |= spec.depends_on.iter().any(|id| !ids.contains(id.as_str()));
             spec.depends_on.iter().for_each(|other| waits.add(&spec.id, other));
             if !spec.parent_id.is_empty() {
                 waits.add(&spec.parent_id, &spec.id);
