@@ -79,7 +79,9 @@ impl FileStore {
         path: &Path,
         data: impl Stream<Item = Result<Bytes>>,
     ) -> Result<(u64, String)> {
-        let mut writer = BufWriter::with_capacity(self.objects.clone(), path.clone(), 8 << 20)
+        // S3 refuses small parts.
+        let part = if self.folder.is_some() { CHUNK_BYTES } else { 8 << 20 };
+        let mut writer = BufWriter::with_capacity(self.objects.clone(), path.clone(), part)
             .with_max_concurrency(2);
         let (mut data, mut size, mut hash) = (std::pin::pin!(data), 0, Sha256::new());
         let copied = async {
