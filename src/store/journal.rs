@@ -17,7 +17,8 @@ pub struct Record {
     pub changes: Option<Vec<Change>>,
 }
 
-const RECORDS_PER_QUERY: usize = 256;
+/// Few, since one may hold megabytes.
+pub const RECORDS_PER_PAGE: usize = 32;
 
 impl Db {
     /// The whole ledger, and the number of the latest record.
@@ -59,24 +60,21 @@ impl Db {
         Ok(last.map(|last| (last, net.into_values().collect())))
     }
 
-    /// The records after `number`, in order.
-    pub async fn records_after(&self, mut number: i64) -> Result<Vec<Record>> {
+    /// The next page of the records after `number`, in order.
+    pub async fn records_after(&self, number: i64) -> Result<Vec<Record>> {
         let text = format!(
-            "SELECT number, entries, changes FROM taskyard_journal WHERE number > ? ORDER BY number LIMIT {RECORDS_PER_QUERY}"
+            "SELECT number, entries, changes FROM taskyard_journal WHERE number > ? ORDER BY number LIMIT {RECORDS_PER_PAGE}"
         );
-        let mut records = Vec::new();
-        loop {
-            let rows = self.query(Sql::new(&text, [number.into()])).await?;
-            for row in &rows {
-                number = integer(row, 0)?;
-                let changes = bytes(row, 2)?;
-                let changes = (!changes.is_empty()).then(|| codec::decode(&changes)).transpose()?;
-                records.push(Record { number, entries: codec::decode(&bytes(row, 1)?)?, changes });
-            }
-            if rows.len() < RECORDS_PER_QUERY {
-                return Ok(records);
-            }
-        }
+        let record = |row| {
+            let changes = bytes(&row, 2)?;
+            let changes = (!changes.is_empty()).then(|| codec::decode(&changes)).transpose()?;
+            Ok(Record {
+                number: integer(&row, 0)?,
+                entries: codec::decode(&bytes(&row, 1)?)?,
+                changes,
+            })
+        };
+        self.query(Sql::new(text, [number.into()])).await?.into_iter().map(record).collect()
     }
 
     /// Appends a commit's records after `number`, and gives the last one's. `changes` are for other nodes.

@@ -20,7 +20,7 @@ use std::{fs::File, sync::Arc, time::Duration};
 pub use backup::copy_sqlite;
 pub use connect::Location;
 pub use db::Db;
-pub use journal::Record;
+pub use journal::{RECORDS_PER_PAGE, Record};
 pub use logs::LogChunk;
 use parking_lot::Mutex;
 use sea_orm::{

@@ -145,7 +145,7 @@ impl Writer {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let Begun { db, clock, journal } = self.engine.begin().await?;
+        let Begun { db, clock, journal } = self.begin().await?;
         let mut board = self.engine.board.clone().write_owned().await;
         self.engine.board_is_sound.store(false, Ordering::Release);
         self.follow(&db, journal, &mut board).await?;
@@ -193,6 +193,7 @@ impl Writer {
     /// Forgets everything, refuses what is in hand, and reads the service's state again when it can.
     /// Workers reconnect and say what they hold, which settles a commit whose outcome is unknown.
     async fn recover(&mut self, mut fault: Refusal) {
+        self.engine.board_is_sound.store(false, Ordering::Release);
         let was_healthy = self.engine.health.borrow().fault.is_none();
         let mut pause = if was_healthy { Duration::ZERO } else { RETRY };
         loop {

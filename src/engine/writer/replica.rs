@@ -9,8 +9,11 @@ use super::Writer;
 use crate::{
     engine::{Engine, Result, commit::Local},
     model::{Board, Refusal, Seq, State, Time},
-    store::{self, Begun, Db, Order, Record, Results, Search, StoreError},
+    store::{self, Begun, Db, Order, RECORDS_PER_PAGE, Record, Results, Search, StoreError},
 };
+
+/// In journal records.
+const FAR_BEHIND: i64 = 2 * RECORDS_PER_PAGE as i64;
 
 impl Writer {
     /// Reads the ledger, and the tasks that are queued or running.
@@ -53,28 +56,47 @@ impl Writer {
 
     /// Looks for other nodes' commits, and for anything that has come due, without taking the lock.
     pub(super) async fn poll(&mut self) -> Result<()> {
-        let engine = self.engine.clone();
-        let records = match records(&engine, self.local.journal).await {
+        match records(&self.engine, self.local.journal).await {
             // The connection may only have been cut while idle, which a commit puts right.
-            Err(error) if !error.is_timeout() => return self.commit().await,
-            records => records?,
-        };
+            Err(error) if !error.is_timeout() => self.commit().await,
+            page => self.catch_up(page?).await,
+        }
+    }
+
+    /// Replays this page and all after it. Readers wait meanwhile, since a commit may span pages.
+    async fn catch_up(&mut self, mut page: Vec<Record>) -> Result<()> {
+        let engine = self.engine.clone();
         let mut board = engine.board.write().await;
         engine.board_is_sound.store(false, Ordering::Release);
-        self.replay(records, &mut board)?;
+        while self.replay(page, &mut board)? {
+            page = records(&engine, self.local.journal).await?;
+        }
         self.plan(&mut board);
         Ok(())
     }
 
+    /// Takes the service's lock. A node that is far behind lets go of it to catch up.
+    pub(super) async fn begin(&mut self) -> Result<Begun> {
+        let begun = self.engine.begin().await?;
+        if begun.journal - self.local.journal <= FAR_BEHIND {
+            return Ok(begun);
+        }
+        begun.db.commit().await?;
+        self.catch_up(records(&self.engine, self.local.journal).await?).await?;
+        self.engine.begin().await
+    }
+
     /// Brings the board up to the journal's `latest` record.
     pub(super) async fn follow(&mut self, db: &Db, latest: i64, board: &mut Board) -> Result<()> {
-        if latest > self.local.journal {
-            self.replay(db.records_after(self.local.journal).await?, board)?;
-        }
+        while latest > self.local.journal
+            && self.replay(db.records_after(self.local.journal).await?, board)?
+        {}
         if latest == self.local.journal { Ok(()) } else { Err(out_of_step()) }
     }
 
-    fn replay(&mut self, records: Vec<Record>, board: &mut Board) -> Result<()> {
+    /// Says whether the page was full.
+    fn replay(&mut self, records: Vec<Record>, board: &mut Board) -> Result<bool> {
+        let is_full = records.len() == RECORDS_PER_PAGE;
         for record in records {
             let Some(changes) = record.changes.filter(|_| record.number == self.local.journal + 1)
             else {
@@ -92,7 +114,7 @@ impl Writer {
             self.local.sessions.publish(&changes, &board.ledger);
             self.engine.hub.publish(&changes, board.ledger.head().time);
         }
-        Ok(())
+        Ok(is_full)
     }
 }
 
