@@ -59,13 +59,14 @@ impl Server {
         Worker::check(&config).map_err(failed)?;
         let Plan { location, settings, queues, schedules, intake } = Plan::new(&config)?;
         let listener = Listener::bind(&config).await.map_err(failed)?;
+        let place = location.file().map(|file| format!("{}: ", file.display())).unwrap_or_default();
         let store = location.open().await.map_err(failed)?;
         let files = match config.file_store() {
             config::FileStore::Folder(path) => FileStore::folder(path),
             config::FileStore::S3 { bucket, prefix } => FileStore::s3(&bucket, &prefix),
         };
-        let engine =
-            Engine::start(store, files.map_err(failed)?, settings).await.map_err(failed)?;
+        let engine = Engine::start(store, files.map_err(failed)?, settings).await;
+        let engine = engine.map_err(|refusal| failed(format!("{place}{refusal}")))?;
         let started = async {
             engine.check_file_store().await.map_err(failed)?;
             engine.apply_queues(queues).await.map_err(failed)?;

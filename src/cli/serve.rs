@@ -177,6 +177,8 @@ fn service(logging: &Logging, run: impl AsyncFnOnce(&mut Signals) -> Result<()>)
         let _within = runtime.enter();
         let _telemetry = logging.start()?;
         raise_open_file_limit();
+        // Unhandled, a write past the limit on a file's size would kill the process rather than fail.
+        let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         runtime.block_on(run(&mut Signals::new()?))
     };
     // A blocking handler that outlived its grace must not hold up the exit.

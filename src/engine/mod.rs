@@ -220,7 +220,14 @@ impl Engine {
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         self.requests.send(request(reply)).map_err(|_| Refusal::ShuttingDown)?;
-        answer.await.map_err(|_| self.fault())
+        if let Ok(answer) = answer.await {
+            return Ok(answer);
+        }
+        // A commit that fails drops its replies a moment before the writer says why.
+        let mut health = self.health.subscribe();
+        let cause = tokio::time::timeout(BLIP, health.wait_for(|health| health.fault.is_some()));
+        drop(self.closing.run_until_cancelled(cause).await);
+        Err(self.fault())
     }
 
     async fn errand_share(&self, bytes: usize) -> OwnedSemaphorePermit {

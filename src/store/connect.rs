@@ -136,6 +136,7 @@ impl Location {
             readers,
             idle_writer: Mutex::default(),
             renewed: Notify::new(),
+            last_renewal: Mutex::new(std::time::Instant::now()),
             _lock: lock,
         })))
     }
@@ -207,6 +208,8 @@ fn lock_file(database: &Path) -> std::io::Result<File> {
     if !database.exists() {
         create(database)?;
     }
+    // SQLite would quietly open it for reading only.
+    rustix::fs::access(database, rustix::fs::Access::WRITE_OK)?;
     create(&database.canonicalize()?.with_added_extension("lock"))
 }
 

@@ -15,7 +15,11 @@ mod search;
 mod sql;
 mod tasks;
 
-use std::{fs::File, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 pub use backup::copy_sqlite;
 pub use connect::Location;
@@ -76,6 +80,7 @@ struct Pools {
     idle_writer: Mutex<Option<DatabaseTransaction>>,
     readers: Mutex<DatabaseConnection>,
     renewed: Notify,
+    last_renewal: Mutex<Instant>,
     /// Keeps a second server off a SQLite file.
     _lock: Option<File>,
 }
@@ -166,6 +171,7 @@ impl Store {
     }
 
     fn renew(&self) {
+        *self.0.last_renewal.lock() = Instant::now();
         self.0.idle_writer.lock().take();
         *self.0.writer.lock() = self.0.target.pool(Role::Writer);
         *self.0.readers.lock() = self.0.target.pool(Role::Reader);
@@ -202,8 +208,11 @@ impl Store {
             return Ok(call.await?);
         }
         let answer = tokio::time::timeout(PATIENCE, call).await.map_err(|_| {
-            // A connection that never answers would keep its place in its pool for ever.
-            self.renew();
+            // A connection that never answers would keep its place in its pool for ever. Of the
+            // calls that waited on one pool only the first replaces it, or each would open its own.
+            if self.0.last_renewal.lock().elapsed() >= PATIENCE {
+                self.renew();
+            }
             StoreError::TimedOut
         })?;
         Ok(answer?)
