@@ -12,6 +12,7 @@ mod client;
 mod config;
 mod conformance;
 mod ecosystem;
+mod faults;
 mod handlers;
 mod intake;
 mod metrics;

@@ -1,12 +1,8 @@
 //! A database that goes away, and nodes that die under load.
 
-use std::{
-    cell::Cell,
-    process::{Child, Command, Stdio},
-};
+use std::cell::Cell;
 
 use futures::future::join_all;
-use rustix::process::{Pid, Signal, kill_process};
 use tonic_health::pb::{health_check_response::ServingStatus, health_client::HealthClient};
 
 use super::*;
@@ -172,63 +168,9 @@ async fn a_commit_of_unknown_outcome_strands_and_doubles_nothing(db: Database) {
     .await;
 }
 
-/// A database server of one test's own, so that it can be crashed.
-struct OwnServer {
-    command: Command,
-    child: Child,
-    crash: Signal,
-}
-
-impl OwnServer {
-    fn start(db: &Database, port: u16) -> Self {
-        let (name, crash) = match db.product {
-            // This ends all its processes at once, with no checkpoint.
-            Product::Postgres => ("postgres", Signal::QUIT),
-            Product::MariaDb => ("mariadb", Signal::KILL),
-            _ => ("mysql", Signal::KILL),
-        };
-        // PostgreSQL may run as another user.
-        let open = std::os::unix::fs::PermissionsExt::from_mode(0o755);
-        std::fs::set_permissions(db.dir(), open).unwrap();
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/test-server"));
-        command.arg(name).arg(db.dir().join(name)).arg(port.to_string());
-        command
-            .env("PATH", outside::variable("TEST_PATH"))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        OwnServer { child: command.spawn().unwrap(), command, crash }
-    }
-
-    fn crash(&mut self) {
-        kill_process(Pid::from_child(&self.child), self.crash).unwrap();
-        self.child.wait().unwrap();
-    }
-
-    fn restart(&mut self) {
-        self.crash();
-        self.child = self.command.spawn().unwrap();
-    }
-}
-
-impl Drop for OwnServer {
-    fn drop(&mut self) {
-        self.crash();
-    }
-}
-
 on_server_databases!(every_task_ends_once_though_the_database_crashes);
 async fn every_task_ends_once_though_the_database_crashes(db: Database) {
-    let port = lasting_port();
-    let mut server = OwnServer::start(&db, port);
-    let db = db.with_url(|url| url.set_port(Some(port)).unwrap());
-    let system = db.with_url(|url| {
-        url.set_path(if db.product == Product::Postgres { "postgres" } else { "mysql" })
-    });
-    let url = system.url.as_ref().unwrap().as_str();
-    eventually("the database to start", async || sea_orm::Database::connect(url).await.is_ok())
-        .await;
-    system.execute(&format!("CREATE DATABASE {}", &db.url.as_ref().unwrap().path()[1..])).await;
-
+    let (db, mut server) = OwnServer::start(db.product).await;
     let nodes = db.cluster("").await;
     under_load(&apis(&nodes), async |acknowledged| {
         more_tasks(acknowledged, 100).await;

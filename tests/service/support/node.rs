@@ -17,8 +17,16 @@ use tokio::{
 use super::{Api, Database, unique, within};
 
 /// The `taskyard` binary, with none of the caller's settings or credentials in its environment.
+/// `TEST_TASKYARD` names another build of it.
 pub fn taskyard() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_taskyard"));
+    taskyard_under(&[])
+}
+
+fn taskyard_under(wrapper: &[String]) -> Command {
+    let binary = env::var_os("TEST_TASKYARD").unwrap_or(env!("CARGO_BIN_EXE_taskyard").into());
+    let mut words = wrapper.iter().map(Into::into).chain([binary]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     let kept = ["PATH", "HOME", "RUST_LOG", "RUST_BACKTRACE"];
     command.env_clear().envs(env::vars_os().filter(|(name, _)| kept.iter().any(|k| name == k)));
     command.stdin(Stdio::null()).kill_on_drop(true);
@@ -47,6 +55,7 @@ pub struct Launch {
     listen: String,
     files: Option<String>,
     environment: Vec<(&'static str, String)>,
+    wrapper: Vec<String>,
 }
 
 impl Launch {
@@ -58,6 +67,7 @@ impl Launch {
             // Nodes have a data directory each, so they need a folder in common.
             files: database.url.is_some().then(|| "files".into()),
             environment: Vec::new(),
+            wrapper: Vec::new(),
             database,
         }
     }
@@ -71,6 +81,12 @@ impl Launch {
     /// Sets `files`, which the configuration text must leave out.
     pub fn files(mut self, store: &str) -> Self {
         self.files = Some(store.into());
+        self
+    }
+
+    /// Runs it through a program that then becomes the server, such as `setpriv`.
+    pub fn under(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper = wrapper.iter().map(ToString::to_string).collect();
         self
     }
 
@@ -102,7 +118,7 @@ impl Launch {
         fs::write(self.path("toml"), files.unwrap_or_default() + &self.config).unwrap();
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
 
-        let mut command = taskyard();
+        let mut command = taskyard_under(&self.wrapper);
         command.args(["serve", "--listen", &self.listen, "--config"]).arg(self.path("toml"));
         command.arg("--data-dir").arg(self.data_dir());
         if let Some(url) = &self.database.url {
@@ -199,11 +215,17 @@ impl Node {
 
     /// Kills it if it still runs, and starts it again on any port.
     pub async fn restart(&mut self) {
+        assert!(self.try_restart().await, "the server did not start again");
+    }
+
+    /// As [`Node::restart`], but says whether it started.
+    pub async fn try_restart(&mut self) -> bool {
         self.kill().await;
         let (child, address) = self.launch.spawn().await;
         self.child = child;
-        self.address = address.expect("the server starts again");
+        self.address = address.unwrap_or(self.address);
         self.api = Api::new(self.address);
+        address.is_some()
     }
 
     /// As [`Node::restart`], on the same port, for callers that reconnect by themselves.

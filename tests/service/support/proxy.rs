@@ -22,7 +22,13 @@ struct Faults {
     refusing: bool,
     swallowing: bool,
     delay: Duration,
-    cut_after: Option<&'static [u8]>,
+    trap: Option<Trap>,
+}
+
+/// Closes the connection of the next request that holds `text`.
+struct Trap {
+    text: &'static [u8],
+    delivers: bool,
 }
 
 /// Forwards connections from `address` to one target, until dropped.
@@ -69,10 +75,20 @@ impl Proxy {
     /// Delivers the next request that holds `text`, and closes its connection before the reply.
     /// The trap is set at once, and the future ends when it has sprung.
     pub fn cut_after(&self, text: &'static str) -> impl Future<Output = ()> + use<> {
-        self.faults.send_modify(|faults| faults.cut_after = Some(text.as_bytes()));
+        self.set_trap(text, true)
+    }
+
+    /// As [`Proxy::cut_after`], but the request is lost.
+    pub fn cut_before(&self, text: &'static str) -> impl Future<Output = ()> + use<> {
+        self.set_trap(text, false)
+    }
+
+    fn set_trap(&self, text: &'static str, delivers: bool) -> impl Future<Output = ()> + use<> {
+        self.faults
+            .send_modify(|faults| faults.trap = Some(Trap { text: text.as_bytes(), delivers }));
         let mut faults = self.faults.subscribe();
         within(text, async move {
-            faults.wait_for(|faults| faults.cut_after.is_none()).await.unwrap();
+            faults.wait_for(|faults| faults.trap.is_none()).await.unwrap();
         })
     }
 
@@ -117,11 +133,18 @@ async fn pump(
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        to.write_all(data).await?;
-        let holds = |text: &mut &[u8]| data.windows(text.len()).any(|window| window == *text);
-        let sprung = carries_requests
-            && faults.send_if_modified(|faults| faults.cut_after.take_if(holds).is_some());
-        if sprung || data.is_empty() {
+        let springs = |trap: &mut Trap| {
+            carries_requests && data.windows(trap.text.len()).any(|window| window == trap.text)
+        };
+        let mut sprung = None;
+        faults.send_if_modified(|faults| {
+            sprung = faults.trap.take_if(springs);
+            sprung.is_some()
+        });
+        if sprung.as_ref().is_none_or(|trap| trap.delivers) {
+            to.write_all(data).await?;
+        }
+        if sprung.is_some() || data.is_empty() {
             return Ok(());
         }
     }

@@ -1,0 +1,256 @@
+//! More than a server can take: it refuses clearly, stays within 512 MiB, keeps its leases, and
+//! recovers. Connections and descriptors are tested with the rest of the port, in `web`.
+#![cfg(target_os = "linux")]
+
+use std::io::Write;
+
+use bytes::Bytes;
+use futures::{StreamExt, future::join_all, stream};
+use taskyard::{Client, client::Transport};
+use tonic::{body::Body, codec::CompressionEncoding::Gzip};
+use tower::ServiceExt;
+
+use super::*;
+
+/// Puts a server under `strain` while a worker of its runs a task.
+async fn survives(strain: impl AsyncFnOnce(&Node)) {
+    let node = Database::sqlite().serve("lease = '3s'").await;
+    let mut worker = node.worker("steady", 1).await;
+    node.submit(msg! {"id": "steady", "kind": "steady"}).await;
+    let attempt = worker.next().await;
+
+    strain(&node).await;
+
+    worker.succeed(&attempt, "").await;
+    assert_eq!(attempt_failures(&node.get("steady").await), [None]);
+    let large = SubmitBatchRequest { tasks: vec![TaskSpec { id: String::new(), ..heavy("") }; 15] };
+    eventually("room to come free", async || node.try_batch(large.clone()).await.is_ok()).await;
+    let peak = memory(node.pid(), "VmHWM");
+    println!("{}: {peak} MiB", std::thread::current().name().unwrap());
+    assert!(peak < 512, "the server took {peak} MiB");
+}
+
+/// A task with the largest payload, that nothing runs.
+fn heavy(id: &str) -> TaskSpec {
+    static DATA: [u8; 1 << 20] = [7; _];
+    let body = Some(payload::Body::Data(Bytes::from_static(&DATA)));
+    let payload = Some(Payload { body, ..Payload::default() });
+    TaskSpec { id: id.into(), kind: "idle".into(), payload, ..TaskSpec::default() }
+}
+
+/// Says whether a call was served. If not, it must have been refused as one too many.
+fn is_served<T: std::fmt::Debug>(reply: Result<T, Status>) -> bool {
+    let is_served = reply.is_ok();
+    if !is_served {
+        refused(reply, Code::Unavailable, "OVERLOADED");
+    }
+    is_served
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_flood_of_large_submits_is_stored_or_refused() {
+    survives(async |node| {
+        let request = SubmitBatchRequest { tasks: vec![heavy(""); 12] };
+        let submit = async |_| is_served(Api::new(node.address).try_batch(request.clone()).await);
+        let served = join_all((0..80).map(submit)).await.into_iter().filter(|it| *it).count();
+        assert!(served > 0);
+        assert_eq!(node.queue("default").await.counts.unwrap().queued, 12 * served as u64);
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn streams_of_large_tasks_into_a_full_queue_wait_or_are_refused() {
+    survives(async |node| {
+        node.set_queue("full", msg! {"concurrency": 1, "capacity": 0}).await;
+        node.submit(msg! {"kind": "idle", "queue": "full"}).await;
+        let request =
+            SubmitStreamRequest { task: Some(TaskSpec { queue: "full".into(), ..heavy("") }) };
+        let produce = async |_| {
+            let requests = stream::iter(vec![request.clone(); 3]);
+            let answers = Api::new(node.address).client.tasks().submit_stream(requests).await;
+            assert!(!is_served(answers.unwrap().into_inner().message().await));
+        };
+        // The server has room for a mebibyte from each of 64.
+        let refusals = stream::iter(0..250).map(produce).buffer_unordered(250).take(250 - 64);
+        within("the rest to be refused", refusals.count()).await;
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn many_large_uploads_are_all_stored() {
+    survives(async |node| {
+        let mut worker = node.worker("job", 1).await;
+        node.submit(msg! {"kind": "job"}).await;
+        let attempt = worker.next().await;
+        let data = heavy("").payload.unwrap().as_bytes().to_vec();
+        let piece = UploadRequest { data: data.into(), ..UploadRequest::default() };
+        let all_are_under_way = Arc::new(tokio::sync::Barrier::new(100));
+        let upload = async |name: usize| {
+            let first = msg! {"attempt_id": attempt.attempt_id, "name": name.to_string()};
+            let barrier = all_are_under_way.clone();
+            let last = async move {
+                barrier.wait().await;
+                UploadRequest::default()
+            };
+            let pieces = stream::iter([first]).chain(stream::repeat(piece.clone()).take(7));
+            let mut stub = Api::new(node.address).client.workers();
+            let stored = stub.upload(pieces.chain(stream::once(last))).await.unwrap();
+            assert_eq!(stored.into_inner().file.unwrap().size, 7 << 20);
+        };
+        join_all((0..100).map(upload)).await;
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn watchers_that_never_read_hold_up_nobody() {
+    survives(async |node| {
+        let mut worker = node.worker("job", 1).await;
+        node.submit(msg! {"id": "watched", "kind": "job"}).await;
+        let attempt = worker.next().await;
+        // A small window, or the test's own HTTP/2 would do the reading.
+        let endpoint = tonic::transport::Channel::from_shared(node.url("")).unwrap();
+        let channel = endpoint.initial_stream_window_size(256).connect_lazy();
+        let deaf = Api { client: Client::new(Transport::new(channel.clone())), channel };
+        let (one, all): (WatchRequest, _) = (msg! {"id": "watched"}, WatchManyRequest::default());
+        let open =
+            async |_| (deaf.try_watch(one.clone()).await, deaf.try_watch_many(all.clone()).await);
+        let pairs = stream::iter(0..setting("TEST_WATCHERS", 1_200) / 2).map(open).buffered(16);
+        let watchers: Vec<_> = pairs.map(|(one, all)| (one.unwrap(), all.unwrap())).collect().await;
+
+        let mut reader = node.try_watch_many(msg! {"filter": {"key": "read"}}).await.unwrap();
+        for _ in 0..10 {
+            node.batch(vec![msg! {"kind": "idle"}; 1_000]).await;
+        }
+        worker.succeed(&attempt, &"x".repeat(1 << 20)).await;
+        node.submit(msg! {"kind": "idle", "key": "read"}).await;
+        while next(&mut reader).await.tasks.is_empty() {}
+        eventually("unread replies to fill their room", async || {
+            !is_served(node.try_get(msg! {"id": "watched"}).await)
+        })
+        .await;
+
+        drop(watchers);
+        eventually("large replies again", async || {
+            node.try_get(msg! {"id": "watched"}).await.is_ok()
+        })
+        .await;
+    })
+    .await;
+}
+
+/// The bytes of a field that holds text or a message.
+fn field(number: u32, content: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encoding::bytes::encode(number, &content.to_vec(), &mut bytes);
+    bytes
+}
+
+/// Sends a message as it is, and gives the status with which it is refused at once.
+async fn send(node: &Node, method: &str, compressed: bool, message: &[u8]) -> Result<(), Status> {
+    let body = [&[compressed.into()][..], &(message.len() as u32).to_be_bytes(), message].concat();
+    let request = http::Request::post(node.url(&format!("/taskyard.v1.{method}")))
+        .header("content-type", "application/grpc")
+        .header("grpc-encoding", "gzip")
+        .body(Body::new(http_body_util::Full::new(Bytes::from(body))));
+    let response = within(method, node.channel.clone().oneshot(request.unwrap())).await.unwrap();
+    Status::from_header_map(response.headers()).map_or(Ok(()), Err)
+}
+
+fn gzip(message: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(message).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_request_that_would_expand_hugely_is_refused() {
+    survives(async |node| {
+        let empties = |number| field(number, &[]).repeat(8_000_000);
+        let payload = |json: &[u8]| field(1, &field(2, &field(3, json)));
+        for (method, message) in [
+            ("TaskService/SubmitBatch", empties(1)),
+            ("TaskService/Submit", field(1, &empties(13))),
+            ("TaskService/Submit", payload(&field(6, &empties(1)))),
+            ("WorkerService/Work", empties(2)),
+            ("ScheduleService/PutSchedule", field(1, &empties(4))),
+        ] {
+            let status = invalid(send(node, method, false, &message).await, "request");
+            assert!(status.message().contains("too many parts"), "{status}");
+        }
+        invalid(send(node, "TaskService/SubmitBatch", true, &gzip(&empties(1))).await, "request");
+
+        let nested = (0..5_000).fold(Vec::new(), |value, _| field(6, &field(1, &value)));
+        invalid(send(node, "TaskService/Submit", false, &payload(&nested)).await, "request");
+        let zeros = gzip(&vec![0; 17 << 20]);
+        let status = invalid(send(node, "TaskService/Submit", true, &zeros).await, "request");
+        assert!(status.message().contains("16 MiB"), "{status}");
+        invalid(send(node, "TaskService/Submit", true, b"not gzip").await, "request");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn messages_of_any_size_pass_whether_or_not_they_are_compressed() {
+    let node = Database::sqlite().serve("").await;
+    let sizes = [0, 10, 9_000, 9_000, 16_380, 300_000, 1, 1 << 20, 5];
+    for mut stub in [node.client.tasks(), node.client.tasks().send_compressed(Gzip)] {
+        let request = |size| msg! {"task": {"kind": "idle", "payload": {"text": "x".repeat(size)}}};
+        let requests: [SubmitStreamRequest; _] = sizes.map(request);
+        let answers = stub.submit_stream(stream::iter(requests)).await.unwrap().into_inner();
+        let answers = rest(answers).await.unwrap();
+        let stored = join_all(answers.iter().map(|answer| node.get(&answer.id))).await;
+        let size = |task: Task| task.spec.unwrap().payload.unwrap().as_bytes().len();
+        assert_eq!(stored.into_iter().map(size).collect::<Vec<_>>(), sizes);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_small_batch_of_taken_ids_does_not_read_their_large_payloads() {
+    let mut node = Database::sqlite().serve("").await;
+    let ids: Vec<_> = (0..100).map(|number| format!("task-{number}")).collect();
+    for ids in ids.chunks(10) {
+        node.batch(ids.iter().map(|id| heavy(id))).await;
+    }
+    node.restart().await;
+    let before = memory(node.pid(), "VmHWM");
+    let tasks = ids.iter().map(|id| msg! {"id": id, "kind": "idle"}).collect();
+    refused(node.try_batch(SubmitBatchRequest { tasks }).await, Code::AlreadyExists, "ID_TAKEN");
+    assert!(memory(node.pid(), "VmHWM") < before + 50);
+}
+
+on_server_databases!(a_node_that_was_frozen_catches_up_a_page_at_a_time);
+async fn a_node_that_was_frozen_catches_up_a_page_at_a_time(db: Database) {
+    let (busy, frozen) = tokio::join!(db.serve(""), db.serve(""));
+    let labels = (0..32).map(|name| (format!("{name:255}"), "x".repeat(255))).collect();
+    let batch = vec![TaskSpec { labels, ..msg! {"kind": "idle"} }; 4];
+    let before = memory(frozen.pid(), "VmHWM");
+
+    // A frozen node may be holding the lock, which the first submit then waits out.
+    frozen.freeze();
+    eventually("a submit", async || busy.try_submit(msg! {"kind": "idle"}).await.is_ok()).await;
+    for _ in 0..500 {
+        busy.batch(batch.clone()).await;
+    }
+    frozen.thaw();
+    eventually("a submit", async || frozen.try_submit(msg! {"kind": "idle"}).await.is_ok()).await;
+    assert_eq!(frozen.queue("default").await.counts, Some(msg! {"queued": 2_002}));
+    let grown = memory(frozen.pid(), "VmHWM") - before;
+    assert!(grown < 30, "it took {grown} MiB more, for a journal of 32 MiB");
+}
+
+on_server_databases!(calls_that_time_out_together_do_not_each_open_a_connection);
+async fn calls_that_time_out_together_do_not_each_open_a_connection(db: Database) {
+    let (proxied, proxy) = db.behind_proxy().await;
+    let node = proxied.serve("").await;
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", node.pid())).unwrap().count();
+    // Slow enough that readers queue for longer than they may, while each commit gets through.
+    proxy.delay(ms(100));
+    let calls = stream::iter(0..1_400).then(async |_| tokio::time::sleep(ms(4)).await);
+    let calls = calls
+        .map(async |()| node.try_get(msg! {"id": "a"}).await.map_or_else(|_| descriptors(), |_| 0));
+    let most = calls.buffer_unordered(1_400).fold(0, async |most, now| most.max(now)).await;
+    assert!(most < 80, "{most} descriptors were open");
+}
