@@ -208,9 +208,12 @@ fn lock_file(database: &Path) -> std::io::Result<File> {
     if !database.exists() {
         create(database)?;
     }
-    // SQLite would quietly open it for reading only.
-    rustix::fs::access(database, rustix::fs::Access::WRITE_OK)?;
-    create(&database.canonicalize()?.with_added_extension("lock"))
+    let database = database.canonicalize()?;
+    // SQLite would quietly open the file for reading only, and needs the folder for its log.
+    for path in database.ancestors().take(2) {
+        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
+    }
+    create(&database.with_added_extension("lock"))
 }
 
 async fn migrate(target: &Target) -> Result<(), OpenError> {
