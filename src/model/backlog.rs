@@ -6,32 +6,16 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap, btree_map},
+    collections::{BTreeMap, BTreeSet, btree_map},
 };
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
 
-use super::{Name, Seq, Time};
+use super::{Name, Ticket, Time, lane::Lane};
 
-/// A queued task's place in its lane. The least starts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Ticket {
-    priority: Reverse<i32>,
-    pub since: Time,
-    pub seq: Seq,
-    pub payload_bytes: u32,
-}
-
-impl Ticket {
-    pub fn new(priority: i32, since: Time, seq: Seq, payload_bytes: u32) -> Ticket {
-        Ticket { priority: Reverse(priority), since, seq, payload_bytes }
-    }
-
-    /// Ages are kept to a tenth of a second, which bounds their memory.
-    fn age_bucket(&self) -> i64 {
-        self.since.0 / 100_000
-    }
+/// Ages are kept to a tenth of a second, which bounds their memory.
+fn age_bucket(ticket: Ticket) -> i64 {
+    ticket.since.0 / 100_000
 }
 
 /// A lane's place on its kind's list: priority, then turn.
@@ -56,13 +40,13 @@ struct Key {
     queued: u64,
     running: u32,
     turn: u64,
-    lanes: Vec<Lane>,
+    lanes: Vec<KindLane>,
 }
 
 #[derive(Debug)]
-struct Lane {
+struct KindLane {
     kind: Name,
-    tickets: BinaryHeap<Reverse<Ticket>>,
+    tickets: Lane,
     rank: Option<Rank>,
 }
 
@@ -77,7 +61,7 @@ pub struct Front {
 impl Backlog {
     pub fn enqueue(&mut self, kind: &Name, key: &Name, ticket: Ticket) {
         self.queued += 1;
-        self.ages.entry(ticket.age_bucket()).or_insert((ticket.since, 0)).1 += 1;
+        self.ages.entry(age_bucket(ticket)).or_insert((ticket.since, 0)).1 += 1;
         let still_inside = !self.withdrawn.is_empty() && self.withdrawn.remove(&ticket);
         let state = self.key_mut(key);
         state.queued += 1;
@@ -86,14 +70,14 @@ impl Backlog {
                 state.lanes.iter().position(|lane| lane.kind == *kind).unwrap_or_else(|| {
                     // Most keys have one kind and few tasks, and there may be millions of them.
                     state.lanes.reserve_exact(1);
-                    state.lanes.push(Lane {
+                    state.lanes.push(KindLane {
                         kind: kind.clone(),
-                        tickets: BinaryHeap::with_capacity(1),
+                        tickets: Lane::default(),
                         rank: None,
                     });
                     state.lanes.len() - 1
                 });
-            state.lanes[index].tickets.push(Reverse(ticket));
+            state.lanes[index].tickets.push(ticket);
         }
         self.relist(key);
     }
@@ -101,17 +85,17 @@ impl Backlog {
     pub fn dequeue(&mut self, kind: &Name, key: &Name, ticket: Ticket) {
         let Some(state) = self.keys.get_mut(key) else { return };
         let Some(lane) = state.lanes.iter_mut().find(|lane| lane.kind == *kind) else { return };
-        if lane.tickets.peek() == Some(&Reverse(ticket)) {
-            lane.tickets.pop();
-            while lane.tickets.peek().is_some_and(|first| self.withdrawn.remove(&first.0)) {
-                lane.tickets.pop();
+        if lane.tickets.first() == Some(ticket) {
+            lane.tickets.drop_first();
+            while lane.tickets.first().is_some_and(|first| self.withdrawn.remove(&first)) {
+                lane.tickets.drop_first();
             }
         } else {
             self.withdrawn.insert(ticket);
         }
         state.queued -= 1;
         self.queued -= 1;
-        if let btree_map::Entry::Occupied(mut bucket) = self.ages.entry(ticket.age_bucket()) {
+        if let btree_map::Entry::Occupied(mut bucket) = self.ages.entry(age_bucket(ticket)) {
             bucket.get_mut().1 -= 1;
             if bucket.get().1 == 0 {
                 bucket.remove();
@@ -120,7 +104,7 @@ impl Backlog {
         if self.withdrawn.len() as u64 > self.queued + 1024 {
             let withdrawn = std::mem::take(&mut self.withdrawn);
             for lane in self.keys.values_mut().flat_map(|key| &mut key.lanes) {
-                lane.tickets.retain(|ticket| !withdrawn.contains(&ticket.0));
+                lane.tickets.retain(|ticket| !withdrawn.contains(ticket));
             }
         }
         self.relist(key);
@@ -155,7 +139,7 @@ impl Backlog {
     fn relist(&mut self, key: &Name) {
         let Some(state) = self.keys.get_mut(key) else { return };
         for lane in &mut state.lanes {
-            let rank = lane.tickets.peek().map(|first| (first.0.priority, state.turn));
+            let rank = lane.tickets.first().map(|first| (first.priority, state.turn));
             if rank != lane.rank {
                 let list = self.listed.entry(lane.kind.clone()).or_default();
                 if let Some(old) = std::mem::replace(&mut lane.rank, rank) {
@@ -164,7 +148,7 @@ impl Backlog {
                 list.extend(rank.map(|rank| (rank, key.clone())));
             }
         }
-        state.lanes.retain(|lane| !lane.tickets.is_empty());
+        state.lanes.retain(|lane| lane.tickets.first().is_some());
         if state.queued == 0 && state.running == 0 {
             self.keys.remove(key);
         }
@@ -179,7 +163,7 @@ impl Backlog {
     pub fn front(&self, kind: &Name) -> Option<Front> {
         let (rank, key) = self.listed.get(kind)?.first_key_value()?;
         let lane = self.keys.get(key)?.lanes.iter().find(|lane| lane.kind == *kind)?;
-        Some(Front { rank: *rank, ticket: lane.tickets.peek()?.0, key: key.clone() })
+        Some(Front { rank: *rank, ticket: lane.tickets.first()?, key: key.clone() })
     }
 
     /// Takes a blocked lane off its list, until its key changes or the alarm rings.

@@ -55,7 +55,7 @@ impl Board {
             && let Some(mut offer) = offers.pop_front()
         {
             if let Ok(pick) = self.pick(&mut offer, seats, now) {
-                bytes += pick.front.ticket.payload_bytes as usize + 512;
+                bytes += pick.front.ticket.bytes();
                 claims.push(self.claim(&mut offer, pick, seats));
                 offers.push_back(offer);
             }
