@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use super::{Engine, Result};
 use crate::{
-    model::{Filter, Payload, Refusal, Scope, Seq, Shelf, State, Tag, Task, WaitReason},
+    model::{Filter, Payload, Refusal, Scope, Seq, Shelf, State, Tag, Task, Time, WaitReason},
     store::{Order, Results, Search, Store},
 };
 
@@ -120,9 +120,9 @@ impl Engine {
 
         let mut range = Seq::default()..Seq(head.last_seq.0 + 1);
         for filter in &filters {
-            let lead = head.lead + Duration::from_micros(1);
-            let starts = filter.created_after.map(Seq::first_at).into_iter().chain(filter.only);
-            let ends = filter.created_before.map(|before| Seq::first_at(before + lead));
+            let starts = filter.created_after.map(|after| Seq::first_at(Time(after.0 + 1)));
+            let starts = starts.into_iter().chain(filter.only);
+            let ends = filter.created_before.map(|before| Seq::first_at(before + head.lead));
             let ends = ends.into_iter().chain(filter.only.map(|only| Seq(only.0 + 1)));
             range = starts.fold(range.start, Seq::max)..ends.fold(range.end, Seq::min);
         }
