@@ -255,3 +255,35 @@ where
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// These last too short a time to be caught in a stored database, as the other kinds are.
+    #[test]
+    fn passing_records_are_stored_as_the_first_release_stored_them() {
+        let (mut ledger, after) = (Ledger::default(), Seq(9));
+        let queues = Some(Arc::new(["q".to_owned()].into()));
+        ledger.cascades.put((Seq(1), Follow::Dependents), Cascade::Notify { after });
+        ledger.cascades.put((Seq(2), Follow::Children), Cascade::Cancel { after });
+        ledger.cascades.put((Seq(3), Follow::Children), Cascade::Reopen { after, queues });
+        ledger
+            .cascades
+            .put((Seq(4), Follow::Children), Cascade::Delete { after, parent_id: "p".into() });
+        ledger.garbage.put(AttemptId { task: Seq(5), number: 6 }, ());
+
+        let stored: [(&[u8], &[u8]); 5] = [
+            (b"\x0a\x92\x01\xaaDependents", b"\x81\xa6Notify\x91\x09"),
+            (b"\x0a\x92\x02\xa8Children", b"\x81\xa6Cancel\x91\x09"),
+            (b"\x0a\x92\x03\xa8Children", b"\x81\xa6Reopen\x92\x09\x91\xa1q"),
+            (b"\x0a\x92\x04\xa8Children", b"\x81\xa6Delete\x92\x09\xa1p"),
+            (b"\x0b\x92\x05\x06", b"\xc0"),
+        ];
+        let mut read = Ledger::default();
+        for (name, body) in stored {
+            read.restore(&Entry { name: name.into(), body: Some(body.into()) }).unwrap();
+        }
+        assert_eq!((&*read.cascades, &*read.garbage), (&*ledger.cascades, &*ledger.garbage));
+    }
+}

@@ -16,4 +16,5 @@ mod faults;
 mod handlers;
 mod intake;
 mod metrics;
+mod releases;
 mod web;
