@@ -9,7 +9,7 @@ use crate::{
 };
 
 const WAKES_PER_COMMIT: usize = 1_000;
-const FOLDS_PER_COMMIT: usize = 4_096;
+const FOLDS_PER_COMMIT: usize = 1_024;
 
 /// How long the journal is kept for a silent node. After that it must read everything afresh.
 const NODE_PATIENCE: Duration = Duration::from_secs(60);
@@ -80,8 +80,8 @@ impl Commit {
         Ok(())
     }
 
-    /// Runs at every heartbeat.
-    pub async fn tick(&mut self) -> Result<()> {
+    /// Runs at least at every heartbeat, and says how soon it should again.
+    pub async fn tick(&mut self) -> Result<Duration> {
         let (now, ledger) = (self.now, &mut self.board.ledger);
         for (id, session) in &mut self.local.sessions.0 {
             if !session.has_left && session.link.was_heard() {
@@ -100,9 +100,14 @@ impl Commit {
 
         if is_shared {
             let before = if self.has_peers() { now - NODE_PATIENCE } else { now };
-            self.head.folded = self.db.fold(self.head.folded, before, FOLDS_PER_COMMIT).await?;
+            let from = self.head.folded;
+            self.head.folded = self.db.fold(from, before, FOLDS_PER_COMMIT).await?;
+            if self.head.folded - from == FOLDS_PER_COMMIT as i64 {
+                return Ok(Duration::from_millis(50));
+            }
         }
-        Ok(())
+        // However long the lease, the other nodes must hear of this one.
+        Ok(self.engine.settings.heartbeat().min(NODE_PATIENCE / 6))
     }
 
     async fn end_lapsed_leases(&mut self) -> Result<()> {

@@ -155,8 +155,8 @@ impl Writer {
         commit.wake_due().await?;
         commit.run_errands(std::mem::take(&mut self.errands)).await?;
         if self.next_tick <= Instant::now() && !self.stopping {
-            self.next_tick = Instant::now() + self.engine.settings.heartbeat();
-            commit.tick().await?;
+            let pause = commit.tick().await?;
+            self.next_tick = Instant::now() + pause;
             self.line.drop_abandoned();
         }
         commit.fire_due().await?;
