@@ -49,6 +49,7 @@ pub struct QueueView {
     pub name: Name,
     pub settings: QueueSettings,
     pub counts: Counts,
+    pub finished: Counts,
     pub current_concurrency: Option<u32>,
     pub oldest_queued_age: Option<Duration>,
 }
@@ -116,7 +117,12 @@ impl Board {
             }
             let key = (run[0].task.queue().clone(), run[0].task.spec().kind.clone());
             let counts = self.ledger.tallies.open(key.clone());
-            moves.for_each(|(from, to)| counts.shift(from, to));
+            for (from, to) in moves {
+                counts.shift(from, to);
+                if from.is_some_and(State::is_final) {
+                    self.ledger.departed.open(key.0.clone()).shift(None, from);
+                }
+            }
             if counts.total() == 0 {
                 self.ledger.tallies.remove(&key);
             }
@@ -171,6 +177,7 @@ impl Board {
 
     pub fn remove_queue(&mut self, queue: &Name) {
         self.ledger.queues.remove(queue);
+        self.ledger.departed.remove(queue);
         self.ledger.pools.remove(queue);
         self.ledger.meters.retain(|(name, _), _| name != queue);
         self.ledger.holds.retain(|(name, ..), _| name != queue);
@@ -236,6 +243,7 @@ impl Board {
             name: name.clone(),
             settings: record.settings.clone(),
             counts: self.ledger.counts(name),
+            finished: self.ledger.finished(name),
             current_concurrency: self.concurrency(name, &record.settings, now),
             oldest_queued_age: self
                 .backlogs

@@ -42,6 +42,8 @@ pub struct Ledger {
     pub constants: Book<Name, String>,
     /// For each source of intake, how far it has been taken in.
     pub receipts: Book<Name, String>,
+    /// For each queue, the finished tasks that were removed or reopened, and so left its tallies.
+    pub departed: Book<Name, Counts>,
 }
 
 /// Where the service's history has got to.
@@ -104,7 +106,7 @@ impl Entry {
 
 impl Ledger {
     /// A book's place here is its number in the store, so add only at the end.
-    fn books(&mut self) -> [&mut dyn Pages; 14] {
+    fn books(&mut self) -> [&mut dyn Pages; 15] {
         [
             &mut self.head,
             &mut self.queues,
@@ -120,6 +122,7 @@ impl Ledger {
             &mut self.garbage,
             &mut self.constants,
             &mut self.receipts,
+            &mut self.departed,
         ]
     }
 
@@ -154,6 +157,13 @@ impl Ledger {
 
     pub fn counts(&self, queue: &Name) -> Counts {
         self.tallies_of(queue).fold(Counts::default(), |sum, (_, counts)| sum.plus(counts))
+    }
+
+    /// How often a queue's tasks have reached each final state.
+    pub fn finished(&self, queue: &Name) -> Counts {
+        self.counts(queue)
+            .of_final_states()
+            .plus(&self.departed.get(queue).copied().unwrap_or_default())
     }
 
     /// Drops the records that time has made pointless.

@@ -182,6 +182,10 @@ impl Counts {
         Counts(std::array::from_fn(|i| self.0[i] + other.0[i]))
     }
 
+    pub fn of_final_states(self) -> Counts {
+        Counts(State::ALL.map(|state| if state.is_final() { self.get(state) } else { 0 }))
+    }
+
     pub fn total(&self) -> u64 {
         self.0.iter().sum()
     }

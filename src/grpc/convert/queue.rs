@@ -102,6 +102,7 @@ pub fn queue(view: QueueView) -> proto::Queue {
             key_capacity: settings.key_capacity,
         }),
         counts: Some(counts(&view.counts)),
+        finished: Some(counts(&view.finished)),
         current_concurrency: view.current_concurrency,
         oldest_queued_age: view.oldest_queued_age.map(span),
     }

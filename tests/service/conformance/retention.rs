@@ -47,3 +47,11 @@ async fn a_pruned_child_stays_counted(db: Database) {
     eventually("pruning", async || !node.exists("child").await).await;
     assert_eq!(node.get("parent").await.children, Some(msg! {"succeeded": 1}));
 }
+
+on_every_database!(a_queue_still_counts_the_finishes_of_tasks_that_are_gone);
+async fn a_queue_still_counts_the_finishes_of_tasks_that_are_gone(db: Database) {
+    let node = db.serve("retention = '1ms'").await;
+    node.batch((0..3).map(|_| msg! {"kind": "echo"})).await;
+    node.wait_for_counts("default", |counts| *counts == Counts::default()).await;
+    assert_eq!(node.queue("default").await.finished, Some(msg! {"succeeded": 3}));
+}

@@ -80,6 +80,7 @@ export interface Queue {
   name: string;
   settings?: QueueSettings;
   counts?: Counts;
+  finished?: Counts;
   currentConcurrency?: number;
   oldestQueuedAge?: string;
 }

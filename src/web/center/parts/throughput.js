@@ -28,18 +28,18 @@ export function record(queues) {
   const before = last;
   last = new Map();
 
-  for (const { name, counts } of queues) {
+  for (const { name, finished } of queues) {
     const now = {
       time,
-      succeeded: Number(counts?.succeeded ?? 0),
-      failed: Number(counts?.failed ?? 0),
+      succeeded: Number(finished?.succeeded ?? 0),
+      failed: Number(finished?.failed ?? 0),
     };
     const old = before.get(name);
     last.set(name, now);
     if (!old || old.time >= time) continue;
     rate.since = old.time;
     for (const state of /** @type {const} */ (["succeeded", "failed"])) {
-      // A count falls when tasks are deleted or retried.
+      // A count falls when its queue is deleted and made again.
       rate[state] += (Math.max(0, now[state] - old[state]) * 1000) / (time - old.time);
     }
   }
