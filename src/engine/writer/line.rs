@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Roughly the most that one commit takes in, so that outcomes never wait long behind submits.
-const BYTES_PER_COMMIT: usize = 8 << 20;
+const BYTES_PER_COMMIT: usize = 1 << 20;
 
 pub struct Submission {
     pub drafts: Vec<Draft>,
