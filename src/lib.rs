@@ -27,6 +27,7 @@ pub mod proto;
 mod server;
 #[cfg(feature = "server")]
 mod store;
+mod trace;
 #[cfg(feature = "server")]
 pub mod web;
 

@@ -31,7 +31,6 @@ pub use connect::ClientBuilder;
 pub use error::Error;
 pub(crate) use spec::wire_duration;
 pub use transport::Transport;
-pub(crate) use transport::traceparent;
 
 use crate::{
     limits,

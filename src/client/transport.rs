@@ -4,11 +4,10 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
-use opentelemetry::trace::TraceContextExt;
 use tonic::body::Body;
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
-use tracing::Span;
-use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+use crate::trace;
 
 /// Carries gRPC calls to a service, with the caller's token and trace context.
 #[derive(Clone, Debug)]
@@ -59,18 +58,10 @@ impl Service<Request<Body>> for Transport {
         if let Some(value) = &self.authorization {
             request.headers_mut().insert(AUTHORIZATION, value.clone());
         }
-        let current = traceparent().and_then(|context| context.try_into().ok());
+        let current = trace::current().and_then(|context| context.try_into().ok());
         if let Some(context) = current.or_else(|| self.traceparent.clone()) {
             request.headers_mut().entry("traceparent").or_insert(context);
         }
         self.service.call(request)
     }
-}
-
-/// The current span's W3C trace context, if it is part of an OpenTelemetry trace.
-pub(crate) fn traceparent() -> Option<String> {
-    let context = Span::current().context();
-    let span = context.span();
-    let ids = Some(span.span_context()).filter(|ids| ids.is_valid())?;
-    Some(format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()))
 }

@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::Result;
-use crate::model::{DEFAULT_QUEUE, Name, Placement, Refusal, RetryPolicy, Spec, Task};
+use crate::model::{DEFAULT_QUEUE, Name, Payload, Placement, Refusal, RetryPolicy, Spec, Task};
 
 /// The part of the configuration that the engine acts on.
 pub struct Settings {
@@ -11,7 +11,7 @@ pub struct Settings {
     pub retention: Duration,
     pub kinds: BTreeMap<String, KindSettings>,
     /// Writes a finished task as the payload of its `on_finish` task.
-    pub describe: fn(&Task) -> String,
+    pub describe: fn(&Task) -> Payload,
 }
 
 #[derive(Default)]

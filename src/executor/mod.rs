@@ -28,7 +28,6 @@ mod monitor;
 pub(crate) mod payload;
 mod session;
 mod template;
-pub(crate) mod trace;
 mod upload;
 mod worker;
 

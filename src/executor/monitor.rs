@@ -7,10 +7,11 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
-use super::{Context, TaskError, attempt::Attempt, handlers::Handler, trace};
+use super::{Context, TaskError, attempt::Attempt, handlers::Handler};
 use crate::{
     limits,
     proto::{FailureReason, Payload},
+    trace,
 };
 
 /// Tokio's default, left for what handlers spawn beside their own threads.

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tonic::Request;
 
 use super::access::Caller;
-use crate::{engine::Submitter, executor::trace, limits};
+use crate::{engine::Submitter, limits, trace};
 
 /// Parts a request into its caller and its message.
 pub fn open<T>(request: Request<T>) -> (Arc<Caller>, T) {

@@ -19,13 +19,13 @@ use super::{
 use crate::{
     client::Transport,
     engine::Engine,
-    executor::trace,
     limits,
     proto::{
         self, queue_service_server::QueueServiceServer,
         schedule_service_server::ScheduleServiceServer, task_service_server::TaskServiceServer,
         worker_service_server::WorkerServiceServer,
     },
+    trace,
 };
 
 /// In a request that needs no token. None holds more than a name.

@@ -9,8 +9,7 @@ use std::ops::Bound;
 use super::{ChildMove, Commit, unless_fatal};
 use crate::{
     engine::Result,
-    model::{Cascade, Definition, Draft, Follow, Payload, Scope, Seq, Spec, State, Tag, Task},
-    proto::JSON,
+    model::{Cascade, Definition, Draft, Follow, Scope, Seq, Spec, State, Tag, Task},
     store::{Order, Search},
 };
 
@@ -60,8 +59,7 @@ impl Commit {
         let Some(placement) = finished.definition.follow_up.as_deref().cloned() else { return };
         let mut shown = finished.without_result();
         shown.seal();
-        let text = (self.engine.settings.describe)(&shown);
-        let payload = Payload { content_type: JSON.into(), is_text: true, bytes: text.into() };
+        let payload = (self.engine.settings.describe)(&shown);
         let spec = Spec { kind: finished.spec().on_finish.as_str().into(), ..Spec::default() };
         let Draft { spec, .. } = Draft { spec, ..Draft::default() }.identified();
         // The promise was made when the queue existed, so it outweighs a deletion since.

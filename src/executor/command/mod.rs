@@ -34,10 +34,11 @@ use self::{
     supervisor::{Group, Supervisor},
     workspace::{Spares, Workspace},
 };
-use super::{Context, TaskError, trace};
+use super::{Context, TaskError};
 use crate::{
     config::CommandKind,
     proto::{FailureReason, Payload},
+    trace,
 };
 
 /// All that a command is given of this process's environment.

@@ -15,11 +15,12 @@ use http::{
 use reqwest::{RequestBuilder, Response, redirect};
 
 use self::{address::Address, signing::Signer};
-use super::{Context, TaskError, payload, trace};
+use super::{Context, TaskError, payload};
 use crate::{
     config::HttpKind,
     limits,
     proto::{Payload, payload::Body},
+    trace,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     engine::View,
-    model::{Counts, Failure, File, State, Task},
+    model::{Counts, Failure, File, Payload, State, Task},
     proto::{self, task::Outcome},
 };
 
@@ -74,13 +74,14 @@ pub fn task(View { task, wait_reason, payload }: &View, detail: Detail) -> proto
 }
 
 /// A finished task as the payload of its `on_finish` task.
-pub fn describe(finished: &Task) -> String {
+pub fn describe(finished: &Task) -> Payload {
     let view = View { task: finished.clone().into(), wait_reason: None, payload: None };
     let task = proto::Task {
         attempts: Vec::new(),
         ..task(&view, Detail { result: false, shared: false })
     };
-    proto::json::to_string(&task).expect("every value was checked on its way in")
+    let text = proto::json::to_string(&task).expect("every value was checked on its way in");
+    Payload { content_type: proto::JSON.into(), is_text: true, bytes: text.into() }
 }
 
 fn failure(failure: &Failure) -> proto::Failure {

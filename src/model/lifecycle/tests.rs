@@ -37,6 +37,8 @@ fn retry(task: &mut Task) {
 }
 
 type Command = fn(&mut Task);
+/// A task, what has happened to it, and the state in which each command then leaves it.
+type Row<'a> = (Spec, &'a [Command], [Option<State>; 8]);
 
 const SUCCEED: Command = |task| task.finish(Outcome::Success(Payload::default()), 0.0, NOW);
 const CANCEL: Command = |task| task.cancel(PATIENCE, NOW);
@@ -61,7 +63,7 @@ fn every_state_answers_every_command() {
     let plain = Spec::default;
     // `None` means that the command changes nothing at all.
     #[rustfmt::skip]
-    let table: [(Spec, &[Command], [Option<State>; 8]); 9] = [
+    let table: [Row; 9] = [
         //                           release       time passes      start          succeed          fail             snooze           cancel           retry
         (held, &[],                  [Some(Queued), None,            None,          None,            None,            None,            Some(Cancelled), None]),
         (delayed, &[],               [None,         Some(Queued),    None,          None,            None,            None,            Some(Cancelled), None]),

@@ -12,9 +12,17 @@ pub fn continue_from(span: &Span, traceparent: &str) {
     }
 }
 
+/// The current span's trace context, if it is part of an OpenTelemetry trace.
+pub fn current() -> Option<String> {
+    let context = Span::current().context();
+    let span = context.span();
+    let ids = Some(span.span_context()).filter(|ids| ids.is_valid())?;
+    Some(format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()))
+}
+
 /// The `traceparent` to hand on: the current span's, or `inherited` when nothing is exported.
 pub fn outgoing(inherited: &str) -> Option<String> {
-    crate::client::traceparent().or_else(|| parse(inherited).map(|_| inherited.to_owned()))
+    current().or_else(|| parse(inherited).map(|_| inherited.to_owned()))
 }
 
 fn parse(traceparent: &str) -> Option<SpanContext> {
