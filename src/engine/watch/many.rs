@@ -154,7 +154,7 @@ impl Feeds {
     }
 
     pub(super) fn count(&self) -> usize {
-        self.0.values().map(Vec::len).sum()
+        self.by_topic.values().map(Vec::len).sum()
     }
 
     pub(super) fn abandon_all(&self) {
