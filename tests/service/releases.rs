@@ -77,7 +77,8 @@ fn whole_spec() -> TaskSpec {
 /// All that callers can see and that time does not change.
 async fn everything(node: &Node) -> String {
     fn line(message: &impl Name) -> String {
-        json::to_string(message).unwrap() + "\n"
+        // Through a value, which puts labels in order.
+        format!("{}\n", json::to_string(message).unwrap().parse::<serde_json::Value>().unwrap())
     }
     let mut shown = String::new();
     for task in node.try_list(msg! {"full": true, "page_size": 1000}).await.unwrap().tasks {
@@ -147,6 +148,7 @@ async fn record(to: &Path) {
     fs::create_dir(to).expect("a release is recorded only once");
     fs::write(to.join("shown.txt"), everything(&node).await).unwrap();
     node.terminate().await;
+    fs::remove_file(node.data_dir().join("taskyard.db.lock")).unwrap();
     copy(&node.data_dir(), &to.join("data"));
 }
 
