@@ -227,8 +227,8 @@ fn as_expected(caller: &str, allowed: &str, foreign: Foreign, reply: &Value) -> 
     }
 }
 
-on_every_database!(no_caller_gets_beyond_its_token_by_any_rpc);
-async fn no_caller_gets_beyond_its_token_by_any_rpc(db: Database) {
+on_every_database!(no_caller_sees_beyond_its_token);
+async fn no_caller_sees_beyond_its_token(db: Database) {
     let fixture = Fixture::new(&db).await;
     let mut wrong = Vec::new();
     for bridged in [false, true] {

@@ -27,8 +27,8 @@ async fn a_task_that_lasts_ten_leases_runs_once(db: Database) {
     assert_eq!(attempt_failures(&nodes[0].get("a").await), [None]);
 }
 
-on_every_database!(nothing_from_a_lost_attempt_is_recorded);
-async fn nothing_from_a_lost_attempt_is_recorded(db: Database) {
+on_every_database!(a_task_has_one_recorded_outcome);
+async fn a_task_has_one_recorded_outcome(db: Database) {
     let nodes = db.nodes("lease = '2s'").await;
     let node = &nodes[0];
     let mut frozen = node.worker("job", 1).await;

@@ -11,6 +11,7 @@ mod discovery;
 mod files;
 mod graphs;
 mod groups;
+mod guarantees;
 mod leases;
 mod lifecycle;
 mod limits;

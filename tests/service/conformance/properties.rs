@@ -60,8 +60,9 @@ impl Model {
     }
 }
 
-on_every_database!(no_limit_is_exceeded_and_no_startable_task_waits);
-async fn no_limit_is_exceeded_and_no_startable_task_waits(db: Database) {
+on_every_database!(no_limit_is_exceeded);
+/// Nor does a task wait that could start.
+async fn no_limit_is_exceeded(db: Database) {
     let nodes = db.nodes("").await;
     for seed in 0..3 {
         println!("seed {seed}");

@@ -88,8 +88,8 @@ async fn a_flood_of_progress_makes_few_writes_and_keeps_the_newest(db: Database)
     assert!(u128::from(task.revision) <= 5 + began.elapsed().as_millis() / 50, "{task:#?}");
 }
 
-on_every_database!(no_watch_misses_the_end_of_an_instant_task);
-async fn no_watch_misses_the_end_of_an_instant_task(db: Database) {
+on_every_database!(a_watch_never_goes_backwards_or_misses_the_end);
+async fn a_watch_never_goes_backwards_or_misses_the_end(db: Database) {
     let nodes = db.nodes("").await;
     let (producer, watcher) = (&nodes[0], nodes.last().unwrap());
     let _worker = eager_worker(&[&nodes[nodes.len() / 2]], 200);
