@@ -152,7 +152,7 @@ fn task_rows<'a>(tasks: impl Iterator<Item = &'a Task>) -> impl Iterator<Item = 
             task.seq.0.into(),
             shelf.with(task.state()).0.into(),
             time(task.wake_time()),
-            time(task.ended()),
+            time(task.at_rest_since()),
             codec::encode(task.status()).into(),
             payload_value(task.result_in_hand()),
         ]

@@ -46,9 +46,10 @@ impl Commit {
         parents.dedup();
         self.load(parents.iter().copied()).await?;
         parents.retain(|parent| self.task(*parent).is_some());
+        let now = self.now;
         for ChildMove { parent, from, to, started } in moves {
             if self.task(parent).is_some() {
-                self.change(parent, |task| task.count_child(from, to, started));
+                self.change(parent, |task| task.count_child(from, to, started, now));
             }
         }
         self.unsettled.to_advance.extend(&parents);

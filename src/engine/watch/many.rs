@@ -202,7 +202,7 @@ impl Engine {
             let mut opening = std::pin::pin!(engine.opening_set(feed, since));
             while let Some(seqs) = opening.next().await {
                 let stored = engine.store.reader().tasks(&seqs?, Results::Without).await.map_err(Refusal::from)?;
-                let is_recent = |task: &Task| task.ended().is_none_or(|ended| since.is_some_and(|since| ended >= since));
+                let is_recent = |task: &Task| task.at_rest_since().is_none_or(|rest| since.is_some_and(|since| rest >= since));
                 let wanted = stored.into_iter().filter(|task| feed.wants(task) && is_recent(task));
                 // Changes are sent meanwhile, or a long opening would leave the reader behind.
                 let tasks: Vec<_> = wanted.map(Arc::new).chain(feed.take()?).collect();

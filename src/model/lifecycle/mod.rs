@@ -87,6 +87,9 @@ struct Children {
     unsuccessful: u64,
     /// A Retry is still making its way through them.
     reopening: bool,
+    /// When the counts last changed.
+    #[serde(default)]
+    moved: Time,
 }
 
 /// What has happened to a task since it was last committed.
@@ -260,6 +263,12 @@ impl Task {
             Phase::Succeeded(time) | Phase::Failed(time, _) => Some(time),
             _ => None,
         }
+    }
+
+    /// When a finished task last changed: a cancelled parent goes on counting its children's ends.
+    pub fn at_rest_since(&self) -> Option<Time> {
+        let moved = self.status.children.as_ref().map(|children| children.moved);
+        self.ended().map(|ended| ended.max(moved.unwrap_or_default()))
     }
 
     pub fn cancelled(&self) -> Option<Time> {

@@ -159,12 +159,19 @@ impl Task {
     }
 
     /// Counts a child's move. `None` is before it was submitted, or after it was removed.
-    pub fn count_child(&mut self, from: Option<State>, to: Option<State>, started: Option<Time>) {
+    pub fn count_child(
+        &mut self,
+        from: Option<State>,
+        to: Option<State>,
+        started: Option<Time>,
+        now: Time,
+    ) {
         let status = self.edit();
         status.started = status.started.or(started);
         let children = status.children.get_or_insert_default();
         if to.is_some() {
             children.counts.shift(from, to);
+            children.moved = now;
         }
         children.unsuccessful += u64::from(to.is_some_and(State::is_unsuccessful));
         children.unsuccessful -= u64::from(from.is_some_and(State::is_unsuccessful));

@@ -191,3 +191,18 @@ async fn a_reader_that_falls_too_far_behind_is_told_so() {
     }
     refused(rest(unread).await.map(drop), Code::Aborted, "FELL_BEHIND");
 }
+
+on_every_database!(watch_many_resumes_with_the_last_counts_of_a_cancelled_parent);
+async fn watch_many_resumes_with_the_last_counts_of_a_cancelled_parent(db: Database) {
+    let node = db.serve("").await;
+    let mut worker = node.worker("job", 1).await;
+    node.batch([job("parent"), job_under("child", "parent")]).await;
+    let attempt = worker.next().await;
+    node.cancel("parent").await;
+    node.submit(msg! {"kind": "idle"}).await;
+    let finished_since = View::open(&node, msg! {}).await.resume_time;
+
+    worker.fail(&attempt).await;
+    let resumed = View::open(&node, WatchManyRequest { filter: None, finished_since }).await;
+    assert_eq!(resumed.tasks["parent"].children, Some(msg! {"cancelled": 1}));
+}
