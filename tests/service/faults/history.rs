@@ -62,7 +62,7 @@ pub struct Given {
     pub attempt: u32,
     pub worker: Arc<str>,
     pub at: SystemTime,
-    /// How many attempts the worker then held, with this one.
+    /// How many attempts the worker was then running, with this one.
     pub held: usize,
 }
 

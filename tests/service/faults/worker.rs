@@ -30,6 +30,9 @@ struct Held {
     attempt: u32,
     due: Instant,
     outcome: report::Outcome,
+    /// Its outcome has been reported, so it takes no slot.
+    is_over: bool,
+    /// On the present stream.
     is_sent: bool,
 }
 
@@ -89,18 +92,19 @@ impl Run {
                 history.task(&held.task).settled.push(held.attempt);
             }
         }
-        for assignment in stream.assignments.drain(..) {
+        let running = self.held.values().filter(|held| !held.is_over).count();
+        for (held, assignment) in (running + 1..).zip(stream.assignments.drain(..)) {
             history.task(&assignment.task_id).assignments.push(Given {
                 attempt: assignment.attempt,
                 worker: self.name.clone(),
                 at: SystemTime::now(),
-                held: self.held.len() + 1,
+                held,
             });
             self.held.insert(assignment.attempt_id.clone(), begin(assignment));
         }
         for stop in stream.stops.drain(..).filter(|stop| stop.reason() == FailureReason::Cancelled)
         {
-            if let Some(held) = self.held.get_mut(&stop.attempt_id).filter(|held| !held.is_sent) {
+            if let Some(held) = self.held.get_mut(&stop.attempt_id).filter(|held| !held.is_over) {
                 held.due = Instant::now();
                 held.outcome = report::Outcome::Failure(Failure::default());
             }
@@ -111,7 +115,7 @@ impl Run {
         let now = Instant::now();
         let due = self.held.iter_mut().filter(|(_, held)| !held.is_sent && held.due <= now);
         let reports = due.map(|(id, held)| {
-            held.is_sent = true;
+            (held.is_over, held.is_sent) = (true, true);
             let (log, outcome) = ("done\n".into(), Some(held.outcome.clone()));
             Report { attempt_id: id.clone(), log, outcome, ..Report::default() }
         });
@@ -130,5 +134,5 @@ fn begin(Assignment { task_id: task, attempt, payload, .. }: Assignment) -> Held
         ("flaky", 1) => report::Outcome::Failure(Failure { permanent: true, ..Failure::default() }),
         _ => report::Outcome::Result(Payload::text(format!("{task}/{attempt}"), "")),
     };
-    Held { task, attempt, due: Instant::now() + takes, outcome, is_sent: false }
+    Held { task, attempt, due: Instant::now() + takes, outcome, is_over: false, is_sent: false }
 }
