@@ -4,7 +4,7 @@ use std::{fmt::Write, time::Duration};
 
 use sea_orm::{DbBackend, Statement, Value};
 
-use super::sql::{Sql, Statements, arrays, chunks, repeated};
+use super::sql::{Sql, Statements, arrays, chunks, packed, repeated};
 use crate::model::NodeId;
 
 /// The PostgreSQL channel on which commits are announced.
@@ -67,6 +67,13 @@ impl Dialect {
                 format!("INSERT INTO {into} SELECT * FROM unnest{row} {ending}"),
                 arrays(rows),
             ),
+            Dialect::Sqlite if rows.len() >= 16 => {
+                let select = packed(rows);
+                Sql::new(
+                    format!("{} INTO {into} {} {ending}", self.insert_verb(), select.text),
+                    select.values,
+                )
+            }
             _ => Sql::new(
                 format!(
                     "{} INTO {into} VALUES {} {ending}",

@@ -7,6 +7,7 @@ const BYTES_PER_STATEMENT: usize = 4 << 20;
 
 /// Where each number of rows is a statement to prepare and keep, counts above this are multiples of it.
 const STEP: usize = 64;
+const ROWS_PER_STATEMENT: usize = 8 * STEP;
 
 /// A statement of no more values than this may travel with another. Each pairing is prepared and
 /// kept too, so there must be few.
@@ -66,18 +67,14 @@ pub fn chunks<const N: usize>(
     as_arrays: bool,
 ) -> impl Iterator<Item = Vec<[Value; N]>> {
     let (mut rows, mut rest) = (rows.into_iter().fuse(), Vec::new());
-    let most = if as_arrays { 8 * STEP } else { 4 * STEP };
     std::iter::from_fn(move || {
         let (mut chunk, mut bytes) = (std::mem::take(&mut rest), 0);
-        chunk.reserve(rows.size_hint().1.unwrap_or(0).min(most));
-        while chunk.len() < most
+        chunk.reserve(rows.size_hint().1.unwrap_or(0).min(ROWS_PER_STATEMENT));
+        while chunk.len() < ROWS_PER_STATEMENT
             && bytes < BYTES_PER_STATEMENT
             && let Some(row) = rows.next()
         {
-            bytes += row
-                .iter()
-                .map(|value| if let Value::Bytes(Some(data)) = value { data.len() } else { 0 })
-                .sum::<usize>();
+            bytes += row.iter().filter_map(content).map(<[u8]>::len).sum::<usize>();
             chunk.push(row);
         }
         if !as_arrays && chunk.len() > STEP && bytes < BYTES_PER_STATEMENT {
@@ -101,4 +98,51 @@ pub fn arrays<const N: usize>(rows: Vec<[Value; N]>) -> [Value; N] {
         };
         Value::Array(element, Some(Box::new(column)))
     })
+}
+
+/// Turns rows into a SQLite query that gives them back. Their text and bytes travel as one value,
+/// to be cut up there, since the drivers copy each value three times over on its way.
+pub fn packed<const N: usize>(rows: Vec<[Value; N]>) -> Sql {
+    let mut places = 1..;
+    let mut place = || format!("column{}", places.next().unwrap_or_default());
+    let columns = rows[0].each_ref().map(|value| match value {
+        Value::String(_) => format!("CAST(substr(pack, {}, {}) AS TEXT)", place(), place()),
+        Value::Bytes(_) => format!("substr(pack, {}, {})", place(), place()),
+        _ => place(),
+    });
+    let (count, width) = (rows.len(), places.start - 1);
+    // Never empty, or SQLite would give nulls for its parts.
+    let mut pack = Vec::with_capacity(
+        1 + rows.iter().flatten().filter_map(content).map(<[u8]>::len).sum::<usize>(),
+    );
+    pack.push(0);
+    let mut values = Vec::with_capacity(1 + count * width);
+    values.push(Value::Bytes(None));
+    for value in rows.into_iter().flatten() {
+        match content(&value) {
+            Some(bytes) => {
+                values
+                    .extend([pack.len() + 1, bytes.len()].map(|number| Value::from(number as i64)));
+                pack.extend_from_slice(bytes);
+            }
+            None => values.push(value),
+        }
+    }
+    values[0] = pack.into();
+    let rows = repeated(&format!("({})", repeated("?", width)), count);
+    Sql {
+        text: format!(
+            "SELECT {} FROM (SELECT ? AS pack), (VALUES {rows}) WHERE true",
+            columns.join(", ")
+        ),
+        values,
+    }
+}
+
+fn content(value: &Value) -> Option<&[u8]> {
+    match value {
+        Value::String(text) => text.as_deref().map(str::as_bytes),
+        Value::Bytes(bytes) => bytes.as_deref(),
+        _ => None,
+    }
 }
