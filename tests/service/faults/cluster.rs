@@ -169,7 +169,7 @@ impl Member {
     async fn suffer(&mut self, mut plan: Plan<'_>) {
         let (faults, pause) = match self.back {
             Some(_) => ([OF_NODES, OF_DATABASE_LINKS].concat(), 500..5_000),
-            None => (OF_NODES.to_vec(), 200..2_500),
+            None => (OF_NODES.to_vec(), 100..2_000),
         };
         while let Some(fault) = plan.next(&faults, pause.clone()).await {
             let (node, front, back) = (&mut self.node, &self.front, self.back.as_ref());
@@ -203,7 +203,7 @@ impl Member {
 impl Worker {
     async fn suffer(&mut self, mut plan: Plan<'_>) {
         const PAST_A_LEASE: std::ops::Range<u64> = 1_000..2_800;
-        while let Some(fault) = plan.next(OF_WORKERS, 1_000..7_000).await {
+        while let Some(fault) = plan.next(OF_WORKERS, 500..4_500).await {
             match (&mut *self, fault) {
                 (Worker::Stubborn(worker), KillWorker) => {
                     *worker = StubbornWorker::start(plan.callers);
