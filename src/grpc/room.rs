@@ -29,6 +29,9 @@ use crate::{limits, model::Refusal};
 const SMALL_BYTES: usize = 16 << 10;
 /// Of requests. One counts for as long as its call can send more, since tonic keeps its buffer.
 const REQUEST_ROOM: usize = 64 << 20;
+/// Likewise of uploads. A large one counts for no less than HTTP/2 may buffer for it.
+const UPLOAD_ROOM: usize = 48 << 20;
+const LEAST_UPLOAD: usize = 1 << 20;
 /// Of replies that their callers have yet to take.
 const REPLY_ROOM: usize = 128 << 20;
 /// How long a large message may take to arrive, since it holds its room meanwhile.
@@ -39,6 +42,7 @@ const HEADER: usize = 5;
 /// A permit for each byte.
 pub struct Room {
     requests: Arc<Semaphore>,
+    uploads: Arc<Semaphore>,
     replies: Arc<Semaphore>,
 }
 
@@ -46,6 +50,7 @@ impl Default for Room {
     fn default() -> Room {
         Room {
             requests: Arc::new(Semaphore::new(REQUEST_ROOM)),
+            uploads: Arc::new(Semaphore::new(UPLOAD_ROOM)),
             replies: Arc::new(Semaphore::new(REPLY_ROOM)),
         }
     }
@@ -54,10 +59,13 @@ impl Default for Room {
 impl Room {
     /// Passes a call's messages on uncompressed, each once it has room and is known to be safe to decode.
     pub fn admit(&self, path: &http::Uri, body: Body) -> Body {
-        // What workers report is what ends an overload, and their slots bound it.
-        let is_workers = path.path().starts_with("/taskyard.v1.WorkerService/");
-        let room = (!is_workers).then(|| self.requests.clone());
-        let incoming = Incoming { body, chunk: Bytes::new(), room, share: None };
+        let (room, least) = match path.path() {
+            // What workers report is what ends an overload, and their slots bound it.
+            "/taskyard.v1.WorkerService/Work" => (None, 0),
+            "/taskyard.v1.WorkerService/Upload" => (Some(self.uploads.clone()), LEAST_UPLOAD),
+            _ => (Some(self.requests.clone()), 0),
+        };
+        let incoming = Incoming { body, chunk: Bytes::new(), room, least, share: None };
         Body::new(StreamBody::new(incoming.messages(path.clone()).map_ok(Frame::data)))
     }
 
@@ -83,6 +91,8 @@ struct Incoming {
     /// Received and not yet looked at.
     chunk: Bytes,
     room: Option<Arc<Semaphore>>,
+    /// The smallest share that it takes.
+    least: usize,
     /// For the largest message so far.
     share: Option<OwnedSemaphorePermit>,
 }
@@ -156,7 +166,7 @@ impl Incoming {
         let held = self.share.as_ref().map_or(SMALL_BYTES, OwnedSemaphorePermit::num_permits);
         if let Some(room) = self.room.as_ref().filter(|_| length > held) {
             self.share = None;
-            self.share = Some(take(room, length)?);
+            self.share = Some(take(room, length.max(self.least))?);
         }
         Ok(())
     }

@@ -79,25 +79,25 @@ async fn streams_of_large_tasks_into_a_full_queue_wait_or_are_refused() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn many_large_uploads_are_all_stored() {
+async fn many_large_uploads_take_turns() {
     survives(async |node| {
         let mut worker = node.worker("job", 1).await;
         node.submit(msg! {"kind": "job"}).await;
         let attempt = worker.next().await;
         let data = heavy("").payload.unwrap().as_bytes().to_vec();
         let piece = UploadRequest { data: data.into(), ..UploadRequest::default() };
-        let all_are_under_way = Arc::new(tokio::sync::Barrier::new(100));
         let upload = async |name: usize| {
-            let first = msg! {"attempt_id": attempt.attempt_id, "name": name.to_string()};
-            let barrier = all_are_under_way.clone();
-            let last = async move {
-                barrier.wait().await;
-                UploadRequest::default()
-            };
-            let pieces = stream::iter([first]).chain(stream::repeat(piece.clone()).take(7));
+            let first: UploadRequest =
+                msg! {"attempt_id": attempt.attempt_id, "name": name.to_string()};
             let mut stub = Api::new(node.address).client.workers();
-            let stored = stub.upload(pieces.chain(stream::once(last))).await.unwrap();
-            assert_eq!(stored.into_inner().file.unwrap().size, 7 << 20);
+            eventually("an upload's turn", async || {
+                let pieces =
+                    stream::iter([first.clone()]).chain(stream::repeat(piece.clone()).take(7));
+                let size =
+                    stub.upload(pieces).await.map(|reply| reply.into_inner().file.unwrap().size);
+                is_served(size.inspect(|size| assert_eq!(*size, 7 << 20)))
+            })
+            .await;
         };
         join_all((0..100).map(upload)).await;
     })
