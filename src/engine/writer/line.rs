@@ -210,13 +210,10 @@ impl Waiter {
 
 impl Submission {
     /// Frees its share of the budget for fresh submits, so that one full queue holds up no other.
-    /// A stream cannot be refused, and keeps that share if it must.
+    /// A stream cannot be refused and holds its window either way, so it takes no share.
     fn move_to_waiting_budget(&mut self, commit: &Commit) -> bool {
-        let share = commit
-            .engine
-            .waiting_budget
-            .clone()
-            .try_acquire_many_owned(self.share.num_permits() as u32);
-        share.map(|share| self.share = share).is_ok() || self.mode == Mode::Each
+        let bytes = if self.mode == Mode::Each { 0 } else { self.share.num_permits() as u32 };
+        let share = commit.engine.waiting_budget.clone().try_acquire_many_owned(bytes);
+        share.map(|share| self.share = share).is_ok()
     }
 }
