@@ -96,7 +96,8 @@ impl Commit {
         self.board.ledger.nodes.retain(|id, seen| {
             *id == node || (is_shared && resumed.max(*seen) + NODE_PATIENCE > now)
         });
-        self.end_lapsed_leases().await?;
+        let lapsed = self.workers_where(|worker| self.lease_end(worker) <= now);
+        self.dismiss(lapsed, "its worker's lease ran out").await?;
 
         if is_shared {
             let before = if self.has_peers() { now - NODE_PATIENCE } else { now };
@@ -107,20 +108,19 @@ impl Commit {
             }
         }
         // However long the lease, the other nodes must hear of this one.
-        Ok(self.engine.settings.heartbeat().min(NODE_PATIENCE / 6))
+        let heartbeat = self.engine.settings.heartbeat().min(NODE_PATIENCE / 6);
+        let lease_ends = self.board.ledger.workers.values().map(|worker| self.lease_end(worker));
+        Ok(lease_ends.map(|end| end.since(now)).fold(heartbeat, Duration::min))
     }
 
-    async fn end_lapsed_leases(&mut self) -> Result<()> {
+    fn lease_end(&self, worker: &Worker) -> Time {
         let (lease, heartbeat) = (self.engine.settings.lease, self.engine.settings.heartbeat());
-        let lapsed = self.workers_where(|worker| {
-            // A node records what it hears a heartbeat late. After an outage a worker must find its
-            // way back, but one inside a server is back when its server is.
-            let (recording, return_trip) =
-                if worker.embedded { (Duration::ZERO, lease * 2 / 3) } else { (heartbeat, lease) };
-            let recording = if worker.session.is_some() { recording } else { Duration::ZERO };
-            (worker.seen + lease + recording).max(self.resumed() + return_trip) <= self.now
-        });
-        self.dismiss(lapsed, "its worker's lease ran out").await
+        // A node records what it hears a heartbeat late. After an outage a worker must find its
+        // way back, but one inside a server is back when its server is.
+        let (recording, return_trip) =
+            if worker.embedded { (Duration::ZERO, lease * 2 / 3) } else { (heartbeat, lease) };
+        let recording = if worker.session.is_some() { recording } else { Duration::ZERO };
+        (worker.seen + lease + recording).max(self.resumed() + return_trip)
     }
 
     fn workers_where(&self, wanted: impl Fn(&Worker) -> bool) -> Vec<WorkerId> {
