@@ -253,7 +253,7 @@ impl TaskService for Api {
             .into());
         }
         let detail = caller.detail(false);
-        let responses = self.engine.watch_many(filter, caller.scope.clone(), since).map_ok(
+        let responses = self.engine.watch_many(filter, caller.scope.clone(), since).await?.map_ok(
             move |Update { tasks, resume_time }| {
                 let mut rest: Vec<_> =
                     tasks.iter().map(|view| convert::task(view, detail)).collect();

@@ -182,12 +182,14 @@ impl Drop for Subscription {
 
 impl Engine {
     /// Sends the unfinished tasks that match and those finished since `since`, and then each change.
-    pub fn watch_many(
+    pub async fn watch_many(
         &self,
         filter: Filter,
         scope: Scope,
         since: Option<Time>,
-    ) -> impl Stream<Item = Result<Update>> + use<> {
+    ) -> Result<impl Stream<Item = Result<Update>> + use<>> {
+        // Or other nodes' commits from before the call would arrive as news.
+        drop(self.fresh_board().await?);
         let topic =
             scope.grant.as_deref().and_then(Topic::of).or(Topic::of(&filter)).unwrap_or(Topic::All);
         let mut feeds = self.hub.feeds.lock();
@@ -196,7 +198,7 @@ impl Engine {
         feeds.by_topic.entry(topic.clone()).or_default().push(feed.clone());
         drop(feeds);
         let subscription = Subscription { engine: self.clone(), topic, feed };
-        try_stream! {
+        Ok(try_stream! {
             let subscription = subscription;
             let Subscription { engine, feed, .. } = &subscription;
             let mut opening = std::pin::pin!(engine.opening_set(feed, since));
@@ -229,7 +231,7 @@ impl Engine {
                 };
                 engine.closing.run_until_cancelled(timeout_at(keepalive, news)).await.ok_or(Refusal::ShuttingDown)?.ok();
             }
-        }
+        })
     }
 
     /// Pages of tasks that include the opening set.
