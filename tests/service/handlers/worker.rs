@@ -57,26 +57,31 @@ async fn every_task_of_a_burst_runs_once() {
 on_every_database!(a_server_restart_costs_a_worker_no_task);
 async fn a_server_restart_costs_a_worker_no_task(db: Database) {
     let mut node = db.serve("").await;
-    let (handlers, mut starts, gate) = gated();
-    let _worker = work(&node.client, handlers, &impatient()).await;
-    let ids = node.batch(vec![once("gated", ""); 2]).await;
-    let attempts = [told(&mut starts).await, told(&mut starts).await];
+    // A worker each, since two attempts reach one gate in either order.
+    let start_one = async || {
+        let (handlers, mut starts, gate) = gated();
+        let worker = work(&node.client, handlers.slots("gated", 1), &impatient()).await;
+        node.submit(once("gated", "")).await;
+        (told(&mut starts).await, gate, starts, worker)
+    };
+    let (ending, ending_gate, ending_starts, _ending_worker) = start_one().await;
+    let (uploading, uploading_gate, uploading_starts, _uploading_worker) = start_one().await;
 
     // One ends while the server is away, and the other begins an upload.
     node.kill().await;
-    gate.add_permits(1);
-    let upload = attempts[1].upload_file("manifest", "Cargo.toml");
+    ending_gate.add_permits(1);
+    let upload = uploading.upload_file("manifest", "Cargo.toml");
     tokio::join!(upload, node.restart_in_place()).0.unwrap();
     node.wait_for_counts("default", |counts| counts.succeeded == 1).await;
     node.terminate().await;
     node.restart_in_place().await;
-    gate.add_permits(1);
+    uploading_gate.add_permits(1);
 
-    for id in ids {
-        assert_eq!(attempt_failures(&node.finished(&id).await), [None]);
+    for attempt in [&ending, &uploading] {
+        assert_eq!(attempt_failures(&node.finished(attempt.task_id()).await), [None]);
     }
-    assert_eq!(node.get(attempts[1].task_id()).await.files.len(), 1);
-    assert!(starts.is_empty());
+    assert_eq!(node.get(uploading.task_id()).await.files.len(), 1);
+    assert!(ending_starts.is_empty() && uploading_starts.is_empty());
 }
 
 #[tokio::test]
