@@ -4,6 +4,8 @@
 #[cfg(feature = "server")]
 mod backup;
 #[cfg(feature = "server")]
+mod budget;
+#[cfg(feature = "server")]
 pub mod cli;
 pub mod client;
 pub mod config;
@@ -29,7 +31,7 @@ mod server;
 mod store;
 mod trace;
 #[cfg(feature = "server")]
-pub mod web;
+mod web;
 
 #[cfg(feature = "server")]
 pub use backup::{Backup, backup};

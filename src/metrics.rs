@@ -21,7 +21,8 @@ use tonic::Status;
 use crate::{
     engine::{
         Engine,
-        meters::{Census, Histogram, OUTCOMES, Readings},
+        census::Census,
+        meters::{Histogram, OUTCOMES, Readings},
     },
     grpc::access::Access,
     model::{State, Time},

@@ -54,7 +54,7 @@ impl TaskLines {
                 return Ok(Some(Line { number: self.number, spec }));
             }
             // On any line, since files are often joined with `cat`.
-            let line = self.buffer.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.buffer);
+            let line = json::without_mark(&self.buffer);
             if !line.trim_ascii().is_empty() {
                 return Ok(Some(Line { number: self.number, spec: self.spec(line) }));
             }

@@ -10,6 +10,7 @@ mod inspect;
 mod lines;
 mod output;
 mod parse;
+mod process;
 mod queue;
 mod schedule;
 mod serve;

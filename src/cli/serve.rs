@@ -1,13 +1,11 @@
 //! `taskyard serve`, `taskyard worker` and `taskyard check`.
 
-use std::{path::PathBuf, pin::pin};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, builder::BoolishValueParser};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{output, session::Connection, telemetry::Logging};
+use super::{output, process::service, session::Connection, telemetry::Logging};
 use crate::{
     Config,
     executor::{Handlers, Worker},
@@ -167,60 +165,5 @@ impl Check {
         let checked = Server::check(&Config::load(&path)?);
         checked.with_context(|| path.display().to_string())?;
         output::line(format_args!("{} is valid", path.display()))
-    }
-}
-
-/// Runs a process that lives until it is told to stop.
-fn service(logging: &Logging, run: impl AsyncFnOnce(&mut Signals) -> Result<()>) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = {
-        let _within = runtime.enter();
-        let _telemetry = logging.start()?;
-        raise_open_file_limit();
-        // Unhandled, a write past the limit on a file's size would kill the process rather than fail.
-        let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-        runtime.block_on(run(&mut Signals::new()?))
-    };
-    // A blocking handler that outlived its grace must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
-}
-
-/// The usual soft limit of 1,024 would cap connections and commands at about that.
-pub fn raise_open_file_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    // macOS calls its hard limit unlimited, and then refuses much more than this.
-    let current = limit.maximum.or(limit.current.max(Some(10_240)));
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, ..limit }) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
-}
-
-/// SIGTERM and SIGINT.
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn new() -> Result<Self> {
-        Ok(Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        futures::future::select(pin!(terminate.recv()), pin!(interrupt.recv())).await;
-    }
-
-    /// The outcome of `work`, or none if a signal comes first.
-    pub async fn unless_told<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            outcome = work => Some(outcome),
-            () = self.next() => None,
-        }
-    }
-
-    async fn drain<T>(&mut self, shutdown: impl Future<Output = T>) -> Result<()> {
-        tracing::info!("stopping once running tasks finish; signal again to stop at once");
-        let drained = self.unless_told(shutdown).await;
-        ensure!(drained.is_some(), "stopped before running tasks had finished");
-        Ok(())
     }
 }

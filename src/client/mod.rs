@@ -29,6 +29,7 @@ use std::{env, sync::Arc, time::Duration};
 
 pub use connect::ClientBuilder;
 pub use error::Error;
+pub(crate) use retry::Backoff;
 pub(crate) use spec::wire_duration;
 pub use transport::Transport;
 

@@ -8,7 +8,7 @@ pub struct Clock(Mutex<(Time, Instant)>);
 
 impl Default for Clock {
     fn default() -> Clock {
-        Clock(Mutex::new((Time(jiff::Timestamp::now().as_microsecond()), Instant::now())))
+        Clock(Mutex::new((jiff::Timestamp::now().into(), Instant::now())))
     }
 }
 

@@ -8,6 +8,7 @@
 //! Nothing is answered, started or shown until its commit is durable. When a commit fails, the
 //! writer forgets all that it holds in memory and reads it again, so nothing needs undoing.
 
+pub mod census;
 mod clock;
 mod commit;
 mod control;
@@ -20,19 +21,13 @@ mod read;
 mod retention;
 mod schedules;
 mod settings;
+mod shared_board;
 mod submit;
 mod watch;
 mod work;
 mod writer;
 
-use std::{
-    ops::Deref,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 pub use commit::Commit;
 pub use control::{Target, Verb};
@@ -44,8 +39,7 @@ pub use schedules::ScheduleView;
 pub use settings::{KindSettings, Settings};
 pub use submit::{Accepted, Submitter};
 use tokio::sync::{
-    Notify, OwnedSemaphorePermit, RwLock, RwLockReadGuard, Semaphore, mpsc, oneshot,
-    watch as signal,
+    Notify, OwnedSemaphorePermit, RwLockReadGuard, Semaphore, mpsc, oneshot, watch as signal,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use watch::Update;
@@ -55,10 +49,13 @@ use self::{
     clock::Clock,
     commit::Committed,
     meters::Meters,
+    shared_board::SharedBoard,
     watch::Hub,
     writer::{Errand, Request, Writer},
 };
+pub use crate::store::Results;
 use crate::{
+    budget,
     model::{Board, NodeId, Refusal, Time},
     store::Store,
 };
@@ -79,10 +76,7 @@ pub struct Shared {
     node: NodeId,
     clock: Clock,
     hub: Hub,
-    /// The writer holds it for the length of each commit, so readers see only what is committed.
-    board: Arc<RwLock<Board>>,
-    /// False from when the writer takes the board until it has committed.
-    board_is_sound: AtomicBool,
+    board: SharedBoard,
     health: signal::Sender<Health>,
     /// Unbounded, but each request holds a share of one of the budgets below.
     requests: mpsc::UnboundedSender<Request>,
@@ -116,7 +110,6 @@ impl Engine {
     /// Reads the service's state and starts the writer and upkeep.
     pub async fn start(store: Store, files: FileStore, settings: Settings) -> Result<Engine> {
         let (requests, inbox) = mpsc::unbounded_channel();
-        let budget = |mebibytes: usize| Arc::new(Semaphore::new(mebibytes << 20));
         let engine = Engine(Arc::new(Shared {
             settings,
             meters: Meters::default(),
@@ -125,13 +118,12 @@ impl Engine {
             node: NodeId(rand::random()),
             clock: Clock::default(),
             hub: Hub::default(),
-            board: Arc::default(),
-            board_is_sound: AtomicBool::new(false),
+            board: SharedBoard::default(),
             health: signal::Sender::default(),
             requests,
-            submit_budget: budget(96),
-            waiting_budget: budget(64),
-            errand_budget: budget(48),
+            submit_budget: Arc::new(Semaphore::new(budget::SUBMITS)),
+            waiting_budget: Arc::new(Semaphore::new(budget::WAITING_SUBMITS)),
+            errand_budget: Arc::new(Semaphore::new(budget::ERRANDS)),
             bell: Notify::new(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -203,8 +195,7 @@ impl Engine {
     /// The board as of the last commit that this node knows of.
     async fn board(&self) -> Result<RwLockReadGuard<'_, Board>> {
         self.available().await?;
-        let board = self.board.read().await;
-        if self.board_is_sound.load(Ordering::Acquire) { Ok(board) } else { Err(self.fault()) }
+        self.board.read().await.ok_or_else(|| self.fault())
     }
 
     /// The board with all that any node had committed when this was called.
@@ -231,7 +222,8 @@ impl Engine {
     }
 
     async fn errand_share(&self, bytes: usize) -> OwnedSemaphorePermit {
-        let share = self.errand_budget.clone().acquire_many_owned(bytes.min(32 << 20) as u32);
+        let bytes = bytes.min(budget::ERRANDS) as u32;
+        let share = self.errand_budget.clone().acquire_many_owned(bytes);
         share.await.expect("the budget is never closed")
     }
 

@@ -8,7 +8,10 @@ use super::{
     Engine, Request, Result, View,
     writer::{Mode, Submission, Submitted},
 };
-use crate::model::{Draft, Name, Refusal, Scope, Seq};
+use crate::{
+    budget,
+    model::{Draft, Name, Refusal, Scope, Seq},
+};
 
 /// The most of a stream that is in hand at once.
 const WINDOW_TASKS: usize = 2_000;
@@ -94,7 +97,7 @@ impl Engine {
 
     async fn hand_in(&self, drafts: Vec<Draft>, mode: Mode, by: Submitter) -> Result<Submitted> {
         self.available().await?;
-        let bytes = drafts.iter().map(Draft::weight).sum::<usize>().min(64 << 20) as u32;
+        let bytes = drafts.iter().map(Draft::weight).sum::<usize>().min(budget::SUBMITS) as u32;
         let budget = self.submit_budget.clone();
         let share = match mode {
             Mode::Each => budget.acquire_many_owned(bytes).await.ok(),

@@ -131,8 +131,8 @@ impl Context {
 
     /// Streams `content` into the result file `name`.
     ///
-    /// A stream cannot be read twice, so this fails if the server goes away meanwhile. Return that
-    /// error, since part of the file may have been stored.
+    /// A stream cannot be read twice, so past its first 4 MiB this fails if the server goes away.
+    /// Return that error, since part of the file may have been stored.
     pub async fn upload(&self, name: &str, content: impl AsyncRead) -> Result<File, TaskError> {
         upload::stream(self, name, content).await
     }

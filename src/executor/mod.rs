@@ -25,7 +25,7 @@ mod handlers;
 mod http;
 mod log;
 mod monitor;
-pub(crate) mod payload;
+mod payload;
 mod session;
 mod template;
 mod upload;

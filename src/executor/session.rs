@@ -220,7 +220,7 @@ impl Session {
         Ok(())
     }
 
-    /// The server speaks every third of a lease, and half leaves time to reach another node.
+    /// The server speaks every fifth of a lease, and half leaves time to reach another node.
     fn longest_silence(&self) -> Duration {
         self.lease / 2
     }

@@ -2,7 +2,8 @@
 
 use std::{io, path::Path, pin::pin};
 
-use futures::StreamExt;
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::{io::AsyncRead, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::ReaderStream;
@@ -10,11 +11,13 @@ use tonic::{Code, Status};
 
 use super::{Context, TaskError};
 use crate::{
-    client,
+    client::{self, Backoff},
     proto::{File, UploadRequest},
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
+/// More than can be on its way before a server that has no room for an upload says so.
+const KEPT_BYTES: usize = 4 << 20;
 
 /// Uploads the file at `path`, starting over while the server is away.
 pub async fn file(context: &Context, name: &str, path: &Path) -> Result<File, TaskError> {
@@ -22,30 +25,52 @@ pub async fn file(context: &Context, name: &str, path: &Path) -> Result<File, Ta
     let unreadable = |error| format!("cannot read {}: {error}", path.display());
     loop {
         let content = tokio::fs::File::open(path).await.map_err(unreadable)?;
-        match send(context, name, content).await.map_err(unreadable)? {
+        let chunks = ReaderStream::with_capacity(content, CHUNK_BYTES);
+        match send(context, name, chunks).await.map_err(unreadable)? {
             Ok(file) => return Ok(file),
-            Err(status) => {
-                let pause = context.until_stopped(backoff.after(status)).await?;
-                pause.map_err(|error| not_stored(name, error))?;
-            }
+            Err(status) => pause(context, name, &mut backoff, status).await?,
         }
     }
 }
 
-/// Uploads `content`, in one try.
+/// Uploads `content`, starting over for as long as all that was read is still in hand.
 pub async fn stream(
     context: &Context,
     name: &str,
     content: impl AsyncRead,
 ) -> Result<File, TaskError> {
-    send(context, name, content).await?.map_err(|status| not_stored(name, status.into()))
+    let mut backoff = context.patient_client().backoff();
+    let mut unread = pin!(ReaderStream::with_capacity(content, CHUNK_BYTES));
+    let (mut kept, mut read_bytes) = (Vec::new(), 0);
+    loop {
+        let again = stream::iter(kept.clone()).map(Ok);
+        let fresh = unread.as_mut().inspect_ok(|chunk: &Bytes| {
+            read_bytes += chunk.len();
+            if read_bytes <= KEPT_BYTES { kept.push(chunk.clone()) } else { kept.clear() }
+        });
+        match send(context, name, again.chain(fresh)).await? {
+            Ok(file) => return Ok(file),
+            Err(status) if read_bytes > KEPT_BYTES => return Err(not_stored(name, status.into())),
+            Err(status) => pause(context, name, &mut backoff, status).await?,
+        }
+    }
+}
+
+/// Waits before the next try, or fails if there should be none.
+async fn pause(
+    context: &Context,
+    name: &str,
+    backoff: &mut Backoff,
+    status: Status,
+) -> Result<(), TaskError> {
+    context.until_stopped(backoff.after(status)).await?.map_err(|error| not_stored(name, error))
 }
 
 /// The outer error is the reader's, and the inner one the server's.
 async fn send(
     context: &Context,
     name: &str,
-    content: impl AsyncRead,
+    content: impl Stream<Item = io::Result<Bytes>>,
 ) -> io::Result<Result<File, Status>> {
     context.attempt.begin_results();
     let header = UploadRequest {
@@ -56,7 +81,7 @@ async fn send(
     };
     let (sender, chunks) = mpsc::channel(2);
     let read = async move {
-        let mut content = pin!(ReaderStream::with_capacity(content, CHUNK_BYTES));
+        let mut content = pin!(content);
         while let Some(data) = content.next().await.transpose()? {
             if sender.send(UploadRequest { data, ..Default::default() }).await.is_err() {
                 break;

@@ -11,7 +11,6 @@ pub use self::standard::operations_server::OperationsServer;
 use self::standard::{operation::Result as Ending, operations_server::Operations, *};
 use super::{Api, Reply, convert, reply, request::submitter};
 use crate::{
-    client::wire_duration,
     limits,
     model::Refusal,
     proto::{self, FailureReason, Task, task::Outcome, task_service_server::TaskService},
@@ -82,7 +81,7 @@ impl Operations for Api {
         let timeout = convert::duration("timeout", request.get_ref().timeout)?;
         let left = submitter(&request).deadline.map(|deadline| deadline - Instant::now());
         let wait = timeout.into_iter().chain(left).min().unwrap_or(DEFAULT_WAIT);
-        let get = proto::GetRequest { id, wait: Some(wire_duration(wait)) };
+        let get = proto::GetRequest { id, wait: Some(convert::span(wait)) };
         self.operation(request.map(|_| get)).await
     }
 

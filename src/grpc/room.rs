@@ -1,20 +1,13 @@
-//! Bounds the memory of all the messages that are on their way in or out at once.
+//! Bounds the memory of all the request messages that are on their way in at once.
 //!
 //! A large message that finds no room is refused rather than made to wait, since HTTP/2 would
 //! meanwhile go on buffering for every caller in the line. Small ones always pass.
 
-use std::{
-    io::Read,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::{io::Read, sync::Arc, time::Duration};
 
 use async_stream::try_stream;
 use bytes::{BufMut, Bytes};
 use futures::{Stream, TryStreamExt};
-use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::{
@@ -23,35 +16,35 @@ use tokio::{
 };
 use tonic::{Status, body::Body};
 
-use super::shape;
-use crate::{limits, model::Refusal};
+use super::{
+    shape,
+    status::{mid_request, too_large},
+};
+use crate::{
+    budget::{self, SMALL_MESSAGE},
+    limits,
+    model::Refusal,
+};
 
-const SMALL_BYTES: usize = 16 << 10;
-/// Of requests. One counts for as long as its call can send more, since tonic keeps its buffer.
-const REQUEST_ROOM: usize = 64 << 20;
-/// Likewise of uploads. A large one counts for no less than HTTP/2 may buffer for it.
-const UPLOAD_ROOM: usize = 48 << 20;
+/// A large upload counts for no less than HTTP/2 may buffer for it.
 const LEAST_UPLOAD: usize = 1 << 20;
-/// Of replies that their callers have yet to take.
-const REPLY_ROOM: usize = 128 << 20;
 /// How long a large message may take to arrive, since it holds its room meanwhile.
 const ARRIVAL: Duration = Duration::from_secs(60);
 /// Before each message: whether it is compressed, and its length.
 const HEADER: usize = 5;
 
-/// A permit for each byte.
+/// A permit for each byte. A message counts for as long as its call can send more, since tonic keeps
+/// its buffer.
 pub struct Room {
     requests: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
-    replies: Arc<Semaphore>,
 }
 
 impl Default for Room {
     fn default() -> Room {
         Room {
-            requests: Arc::new(Semaphore::new(REQUEST_ROOM)),
-            uploads: Arc::new(Semaphore::new(UPLOAD_ROOM)),
-            replies: Arc::new(Semaphore::new(REPLY_ROOM)),
+            requests: Arc::new(Semaphore::new(budget::REQUESTS)),
+            uploads: Arc::new(Semaphore::new(budget::UPLOADS)),
         }
     }
 }
@@ -68,22 +61,6 @@ impl Room {
         let incoming = Incoming { body, chunk: Bytes::new(), room, least, share: None };
         Body::new(StreamBody::new(incoming.messages(path.clone()).map_ok(Frame::data)))
     }
-
-    /// Makes the replies of a call take room, if it only reads and so can safely be made again.
-    /// A download is left alone: it holds one small piece at a time.
-    pub fn release(&self, path: &http::Uri, body: Body) -> Body {
-        let method = path.path().rsplit('/').next().unwrap_or_default();
-        let reads = ["Get", "List", "Watch", "Read", "SubmitAndWatch"];
-        if reads.iter().any(|verb| method.starts_with(verb)) {
-            Body::new(Outgoing { body, room: self.replies.clone() })
-        } else {
-            body
-        }
-    }
-}
-
-fn take(room: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
-    room.clone().try_acquire_many_owned(bytes as u32).map_err(|_| Refusal::Overloaded)
 }
 
 struct Incoming {
@@ -108,7 +85,7 @@ impl Incoming {
                     // Boxed, so that the many calls that never come here stay small.
                     let message = Box::pin(timeout(ARRIVAL, self.message())).await;
                     let message = message.map_err(|_| invalid("took over a minute to arrive"))??;
-                    shape::check(path.path(), &message[HEADER..])?;
+                    shape::check(path.path(), &message[HEADER..]).map_err(mid_request)?;
                     yield message.into();
                 }
             }
@@ -158,22 +135,20 @@ impl Incoming {
 
     fn make_room(&mut self, length: usize) -> Result<(), Status> {
         if length > limits::REQUEST_BYTES {
-            return Err(invalid(format!(
-                "is over the limit of {} MiB",
-                limits::REQUEST_BYTES >> 20
-            )));
+            return Err(mid_request(too_large()));
         }
-        let held = self.share.as_ref().map_or(SMALL_BYTES, OwnedSemaphorePermit::num_permits);
+        let held = self.share.as_ref().map_or(SMALL_MESSAGE, OwnedSemaphorePermit::num_permits);
         if let Some(room) = self.room.as_ref().filter(|_| length > held) {
             self.share = None;
-            self.share = Some(take(room, length.max(self.least))?);
+            let share = room.clone().try_acquire_many_owned(length.max(self.least) as u32);
+            self.share = Some(share.map_err(|_| mid_request(Refusal::Overloaded))?);
         }
         Ok(())
     }
 }
 
 fn invalid(problem: impl Into<String>) -> Status {
-    Refusal::invalid("request", problem).into()
+    mid_request(Refusal::invalid("request", problem))
 }
 
 fn header(bytes: &[u8]) -> Option<(u8, usize)> {
@@ -184,55 +159,10 @@ fn header(bytes: &[u8]) -> Option<(u8, usize)> {
 /// The length of the whole, small and uncompressed messages that `chunk` starts with.
 fn plain_prefix(chunk: &[u8]) -> usize {
     let mut rest = chunk;
-    while let Some((0, length @ ..=SMALL_BYTES)) = header(rest)
+    while let Some((0, length @ ..=SMALL_MESSAGE)) = header(rest)
         && let Some(after) = rest.get(HEADER + length..)
     {
         rest = after;
     }
     chunk.len() - rest.len()
-}
-
-struct Outgoing {
-    body: Body,
-    room: Arc<Semaphore>,
-}
-
-/// Bytes that give their room back when they have been written.
-struct Unsent {
-    bytes: Bytes,
-    _share: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl http_body::Body for Outgoing {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        let large = frame.iter().flatten().find_map(Frame::data_ref);
-        let Some(bytes) = large.filter(|bytes| bytes.len() > SMALL_BYTES).cloned() else {
-            return Poll::Ready(frame);
-        };
-        Poll::Ready(Some(match take(&self.room, bytes.len()) {
-            Ok(_share) => Ok(Frame::data(Bytes::from_owner(Unsent { bytes, _share }))),
-            Err(refusal) => {
-                self.body = Body::empty();
-                let mut trailers = HeaderMap::new();
-                Status::from(refusal).add_header(&mut trailers).map(|()| Frame::trailers(trailers))
-            }
-        }))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
 }

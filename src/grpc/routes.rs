@@ -157,13 +157,11 @@ impl Routes {
         if request.headers().get("grpc-encoding").is_none_or(|encoding| encoding != "gzip") {
             request.headers_mut().remove("grpc-accept-encoding");
         }
-        let Ok(response) = if is_host {
-            service.oneshot(request).await
-        } else {
+        if !is_host {
             let uri = request.uri().clone();
-            let response = service.oneshot(request.map(|body| self.room.admit(&uri, body))).await;
-            response.map(|response| response.map(|body| self.room.release(&uri, body)))
-        };
+            request = request.map(|body| self.room.admit(&uri, body));
+        }
+        let Ok(response) = service.oneshot(request).await;
         // Only tonic's own errors lack details, and they mean that it could not read the request.
         match response.extensions().get::<Status>().filter(|status| status.details().is_empty()) {
             Some(status)

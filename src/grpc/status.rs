@@ -1,6 +1,6 @@
 //! How a refusal looks on the wire.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, error::Error, sync::Arc};
 
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -72,16 +72,22 @@ impl From<Refusal> for proto::Refusal {
     }
 }
 
-/// Why a request message could not be read: it is too large, or malformed.
+/// A refusal that is made while a request is read, and that [`unreadable`] gives back.
+pub fn mid_request(refusal: Refusal) -> Status {
+    let mut status = Status::from(refusal.clone());
+    status.set_source(Arc::new(refusal));
+    status
+}
+
+/// Why a request message could not be read.
 pub fn unreadable(status: &Status) -> Refusal {
-    let problem = match status.code() {
-        Code::OutOfRange | Code::ResourceExhausted => {
-            format!("is over the limit of {} MiB", limits::REQUEST_BYTES >> 20)
-        }
-        // These two are the room's.
-        Code::Unavailable => return Refusal::Overloaded,
-        Code::InvalidArgument => status.message().trim_start_matches("request: ").to_owned(),
-        _ => format!("cannot be read: {}", status.message()),
-    };
-    Refusal::invalid("request", problem)
+    match (status.source().and_then(|cause| cause.downcast_ref::<Refusal>()), status.code()) {
+        (Some(refusal), _) => refusal.clone(),
+        (None, Code::OutOfRange | Code::ResourceExhausted) => too_large(),
+        (None, _) => Refusal::invalid("request", format!("cannot be read: {}", status.message())),
+    }
+}
+
+pub fn too_large() -> Refusal {
+    Refusal::invalid("request", format!("is over the limit of {} MiB", limits::REQUEST_BYTES >> 20))
 }

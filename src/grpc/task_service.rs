@@ -15,11 +15,10 @@ use super::{
 };
 use crate::{
     config::Role,
-    engine::{Submitter, Target, Update, Verb},
+    engine::{Results, Submitter, Target, Update, Verb, View},
     limits,
     model::{Draft, Filter, Refusal, Seq},
     proto::{self, task_service_server::TaskService},
-    store::Results,
 };
 
 const SHARE_TTL: Duration = Duration::from_secs(60 * 60);
@@ -57,13 +56,13 @@ fn narrow(filter: proto::Filter) -> Result<Filter, Refusal> {
 }
 
 impl Caller {
-    pub(super) fn detail(&self, result: bool) -> Detail {
+    fn detail(&self, result: bool) -> Detail {
         Detail { result, shared: self.is_link() }
     }
 }
 
 impl Api {
-    pub(super) async fn control(
+    async fn control(
         &self,
         caller: &Caller,
         verb: Verb,
@@ -208,7 +207,7 @@ impl TaskService for Api {
         let (mut views, has_more) =
             self.engine.list(&filter, &caller.scope, before, page.size).await?;
         // Cut before payloads and results are read, which might come to gigabytes.
-        let bytes = |view: &crate::engine::View| {
+        let bytes = |view: &View| {
             let bodies = view.task.payload_bytes()
                 + view.task.result_bytes()
                 + 2 * (limits::TEXT_BYTES + 16);

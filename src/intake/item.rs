@@ -3,11 +3,10 @@
 use serde_json::value::RawValue;
 
 use crate::{
-    executor::payload,
     grpc::convert,
     limits,
     model::{Draft, Refusal},
-    proto::{JSON, TaskSpec, json},
+    proto::{JSON, Payload, TaskSpec, json},
 };
 
 /// Room for the largest payload with every byte escaped. A larger item is never fetched.
@@ -17,11 +16,11 @@ pub const BYTES: usize = 8 * limits::PAYLOAD_BYTES;
 pub fn draft(item: Option<&[u8]>, kind: Option<&str>) -> Result<Draft, Refusal> {
     let too_large = || Refusal::invalid("item", format!("is over {} MiB long", BYTES >> 20));
     let item = item.ok_or_else(too_large)?;
-    let unmarked = item.strip_prefix(payload::BYTE_ORDER_MARK).unwrap_or(item);
+    let unmarked = json::without_mark(item);
     let spec = match kind {
         Some(kind) => TaskSpec::new(kind).payload(match serde_json::from_slice(unmarked) {
-            Ok::<&RawValue, _>(_) => payload::from_bytes(unmarked.into(), JSON.into()),
-            Err(_) => payload::from_bytes(item.into(), String::new()),
+            Ok::<&RawValue, _>(_) => Payload::from_bytes(unmarked, JSON),
+            Err(_) => Payload::from_bytes(item, ""),
         }),
         None => json::from_slice(unmarked).map_err(|error| {
             Refusal::invalid("item", format!("is not a TaskSpec in JSON: {error}"))

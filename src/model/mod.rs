@@ -9,6 +9,7 @@ pub mod codec;
 mod dispatch;
 mod filter;
 pub mod graph;
+mod index;
 mod lane;
 mod ledger;
 mod lifecycle;
@@ -24,7 +25,8 @@ mod worker;
 
 pub use board::{Board, Change, QueueView};
 pub use dispatch::{Claim, Seat};
-pub use filter::{Filter, Scope, Shelf, Tag};
+pub use filter::{Filter, Scope};
+pub use index::{Shelf, Tag};
 pub use lane::Ticket;
 pub use ledger::{Cascade, Entry, Follow, Head, Ledger};
 pub use lifecycle::{Stand, Task};

@@ -46,13 +46,13 @@ impl Calendar {
     /// The first due time after `time`.
     pub fn after(&self, time: Time) -> Option<Time> {
         let next = self.cron.find_next_occurrence(&self.zoned(time)?, false).ok()?;
-        Some(Time(next.timestamp().as_microsecond()))
+        Some(next.timestamp().into())
     }
 
     /// The last due time that is not after `time`.
     pub fn latest(&self, time: Time) -> Option<Time> {
         let latest = self.cron.find_previous_occurrence(&self.zoned(time)?, true).ok()?;
-        Some(Time(latest.timestamp().as_microsecond()))
+        Some(latest.timestamp().into())
     }
 
     fn zoned(&self, time: Time) -> Option<ZonedDateTime> {

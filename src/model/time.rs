@@ -37,6 +37,12 @@ fn micros(duration: Duration) -> i64 {
     duration.as_nanos().div_ceil(1_000).try_into().unwrap_or(i64::MAX)
 }
 
+impl From<jiff::Timestamp> for Time {
+    fn from(time: jiff::Timestamp) -> Time {
+        Time(time.as_microsecond())
+    }
+}
+
 impl Add<Duration> for Time {
     type Output = Time;
 

@@ -1,9 +1,8 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::{Name, Time};
+use super::{Name, Time, index::digest};
 
 /// One run of a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -18,16 +17,6 @@ impl WorkerId {
     pub fn new(token: &str, chosen: &str) -> WorkerId {
         WorkerId(digest(&[token, chosen]))
     }
-}
-
-/// A hash that is the same in every version and on every machine.
-pub(super) fn digest(parts: &[&str]) -> u64 {
-    let mut hash = Sha256::new();
-    for part in parts {
-        hash.update((part.len() as u32).to_be_bytes());
-        hash.update(part);
-    }
-    u64::from_be_bytes(*hash.finalize().first_chunk().expect("SHA-256 has 32 bytes"))
 }
 
 /// A worker that is connected, or whose lease has yet to run out.

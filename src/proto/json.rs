@@ -25,6 +25,11 @@ pub fn from_slice<M: Name + Default>(json: &[u8]) -> Result<M, serde_json::Error
     dynamic.transcode_to().map_err(serde_json::Error::custom)
 }
 
+/// JSON without the byte order mark that some editors put before it.
+pub(crate) fn without_mark(json: &[u8]) -> &[u8] {
+    json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json)
+}
+
 /// An error's message without its position, for JSON that is only a part of what the user wrote.
 pub(crate) fn cause(error: &serde_json::Error) -> String {
     let message = error.to_string();

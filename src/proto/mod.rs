@@ -39,6 +39,15 @@ impl Payload {
         Payload { body: Some(payload::Body::Text(text.into())), content_type: content_type.into() }
     }
 
+    /// `text` if the bytes are UTF-8, and otherwise `data`.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>, content_type: impl Into<String>) -> Self {
+        let body = match String::from_utf8(bytes.into()) {
+            Ok(text) => payload::Body::Text(text),
+            Err(error) => payload::Body::Data(error.into_bytes().into()),
+        };
+        Payload { body: Some(body), content_type: content_type.into() }
+    }
+
     /// The bytes of a payload that came from the server, which is always `text` or `data`.
     pub fn as_bytes(&self) -> &[u8] {
         match &self.body {

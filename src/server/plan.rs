@@ -9,7 +9,7 @@ use crate::{
     engine::{KindSettings, Settings},
     grpc::convert,
     intake::Intake,
-    model::{DEFAULT_QUEUE, GROUP, Name, QueueSettings, Refusal, Schedule, Time},
+    model::{DEFAULT_QUEUE, GROUP, Name, QueueSettings, Refusal, Schedule},
     store::Location,
 };
 
@@ -63,7 +63,7 @@ impl Plan {
                 ..schedule.clone()
             });
             let checked = schedule.and_then(|schedule| {
-                schedule.check(Time(jiff::Timestamp::now().as_microsecond()))?;
+                schedule.check(jiff::Timestamp::now().into())?;
                 schedule
                     .steps
                     .iter()

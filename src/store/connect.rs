@@ -137,6 +137,7 @@ impl Location {
             idle_writer: Mutex::default(),
             renewed: Notify::new(),
             last_renewal: Mutex::new(std::time::Instant::now()),
+            last_read: Mutex::default(),
             _lock: lock,
         })))
     }

@@ -123,7 +123,9 @@ impl Db {
 
     pub(super) async fn query(&self, sql: Sql) -> Result<Vec<QueryResult>> {
         self.flush().await?;
-        self.store.in_time(self.connection().query_all_raw(self.dialect().statement(sql))).await
+        let statement = self.dialect().statement(sql);
+        let rows = self.store.in_time(self.connection().query_all_raw(statement)).await;
+        if matches!(self.link, Link::Pool(_)) { self.store.explain_read(rows) } else { rows }
     }
 
     pub(super) async fn query_all(&self, statements: Statements<'_>) -> Result<Vec<QueryResult>> {

@@ -52,6 +52,8 @@ pub enum StoreError {
     Database(#[from] DbErr),
     #[error("the database did not answer within {PATIENCE:?}")]
     TimedOut,
+    #[error("too many reads are waiting for the database")]
+    Crowded,
     #[error("a stored record is damaged: {0}")]
     Damaged(#[from] Damaged),
 }
@@ -64,7 +66,10 @@ impl StoreError {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Refusal {
-        Refusal::DatabaseUnavailable(error.to_string())
+        match error {
+            StoreError::Crowded => Refusal::Overloaded,
+            error => Refusal::DatabaseUnavailable(error.to_string()),
+        }
     }
 }
 
@@ -81,6 +86,7 @@ struct Pools {
     readers: Mutex<DatabaseConnection>,
     renewed: Notify,
     last_renewal: Mutex<Instant>,
+    last_read: Mutex<Option<Instant>>,
     /// Keeps a second server off a SQLite file.
     _lock: Option<File>,
 }
@@ -147,11 +153,7 @@ impl Store {
     pub async fn begin(&self) -> Result<Begun> {
         let db = self.take_writer(self.is_shared()).await?;
         let Some((lock, clock)) = self.dialect().lock_and_clock() else {
-            return Ok(Begun {
-                db,
-                clock: Time(jiff::Timestamp::now().as_microsecond()),
-                journal: 0,
-            });
+            return Ok(Begun { db, clock: jiff::Timestamp::now().into(), journal: 0 });
         };
         db.execute_plain(lock).await?;
         // A statement of its own, so that it sees what was committed during the wait for the lock.
@@ -197,6 +199,17 @@ impl Store {
         for pool in [&self.0.readers, &self.0.writer] {
             let pool = pool.lock().clone();
             let _ = tokio::time::timeout(Duration::from_secs(1), pool.close()).await;
+        }
+    }
+
+    /// The time allowed includes the wait for a connection. If other reads were answered right up to
+    /// its end, that wait was the cause.
+    fn explain_read<T>(&self, outcome: Result<T>) -> Result<T> {
+        let mut last_read = self.0.last_read.lock();
+        let is_answering = || last_read.is_some_and(|last| last.elapsed() < PATIENCE / 5);
+        match outcome {
+            Err(StoreError::TimedOut) if is_answering() => Err(StoreError::Crowded),
+            outcome => outcome.inspect(|_| *last_read = Some(Instant::now())),
         }
     }
 

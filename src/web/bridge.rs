@@ -16,7 +16,12 @@ use tonic::{
 };
 
 use super::error::invalid;
-use crate::{client::Transport, limits, proto::DESCRIPTORS};
+use crate::{
+    budget,
+    client::Transport,
+    limits,
+    proto::{DESCRIPTORS, json::without_mark},
+};
 
 /// The headers that pass from an HTTP request to its gRPC call.
 const FORWARDED: [&str; 4] = ["authorization", "traceparent", "tracestate", "grpc-timeout"];
@@ -26,21 +31,19 @@ const DEPTH: usize = 32;
 const VALUES: usize = 100_000;
 /// Larger requests are parsed one at a time, away from the threads that serve calls.
 const SMALL_BYTES: usize = 16 << 10;
-/// The bytes of all JSON requests being read or answered at once.
-const IN_FLIGHT_BYTES: usize = 4 * limits::REQUEST_BYTES;
 
 /// What the HTTP routes share.
 pub(super) struct Bridge {
     pub(super) grpc: Transport,
     pub(super) shutdown: CancellationToken,
-    /// A permit for each byte of `IN_FLIGHT_BYTES`.
+    /// A permit for each byte of [`budget::JSON_REQUESTS`].
     pub(super) room: Semaphore,
     large_parse: Arc<Mutex<()>>,
 }
 
 impl Bridge {
     pub(super) fn new(grpc: Transport, shutdown: CancellationToken) -> Self {
-        let room = Semaphore::new(IN_FLIGHT_BYTES);
+        let room = Semaphore::new(budget::JSON_REQUESTS);
         Bridge { grpc, shutdown, room, large_parse: Arc::default() }
     }
 
@@ -106,7 +109,7 @@ pub(super) fn on_behalf_of<M>(headers: &HeaderMap, message: M) -> tonic::Request
 }
 
 fn to_protobuf(descriptor: MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, Status> {
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    let json = without_mark(json);
     if json.trim_ascii().is_empty() {
         return Ok(Vec::new());
     }

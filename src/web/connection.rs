@@ -7,6 +7,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
 };
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -17,7 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
-use super::router::Port;
+use super::{router::Port, unsent::Unsent};
 
 /// How long a new connection may take to send something, or to finish its TLS handshake.
 pub(super) const GREETING: Duration = Duration::from_secs(10);
@@ -34,10 +35,13 @@ const CONNECTION_WINDOW: u32 = 32 << 20;
 /// What is buffered for one peer that does not read, and the most that HTTP/1.1 headers may take.
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// A connection's place under the limit. A WebSocket outlives its HTTP connection, and keeps it.
-#[derive(Clone)]
-pub(super) struct Slot {
-    _permit: Arc<OwnedSemaphorePermit>,
+/// One connection, as its requests know it. A WebSocket outlives its HTTP connection, and keeps this.
+pub(super) struct Peer {
+    /// Ends the connection at once.
+    pub(super) cut: CancellationToken,
+    pub(super) unsent: Arc<Mutex<Unsent>>,
+    /// Its place under the limit on connections.
+    _slot: OwnedSemaphorePermit,
 }
 
 /// What all connections share.
@@ -45,6 +49,7 @@ pub(super) struct Connections {
     http: Builder<TokioExecutor>,
     port: Port,
     tls: Option<TlsAcceptor>,
+    unsent: Arc<Mutex<Unsent>>,
     shutdown: CancellationToken,
 }
 
@@ -66,27 +71,33 @@ impl Connections {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_send_buf_size(BUFFER_BYTES)
             .auto_date_header(false);
-        Connections { http, port, tls, shutdown }
+        Connections { http, port, tls, unsent: Arc::default(), shutdown }
     }
 
-    /// Serves one connection to its end.
-    pub(super) async fn serve(self: Arc<Self>, stream: TcpStream, permit: OwnedSemaphorePermit) {
-        if let Err(error) = self.greet(stream, Slot { _permit: Arc::new(permit) }).await {
+    /// Serves one connection to its end, or until it is `cut`.
+    pub(super) async fn serve(
+        self: Arc<Self>,
+        stream: TcpStream,
+        slot: OwnedSemaphorePermit,
+        cut: CancellationToken,
+    ) {
+        let peer = Arc::new(Peer { cut: cut.clone(), unsent: self.unsent.clone(), _slot: slot });
+        if let Some(Err(error)) = cut.run_until_cancelled(self.greet(stream, peer)).await {
             tracing::debug!(error, "a connection ended");
         }
     }
 
-    async fn greet(&self, stream: TcpStream, slot: Slot) -> Result<(), BoxError> {
+    async fn greet(&self, stream: TcpStream, peer: Arc<Peer>) -> Result<(), BoxError> {
         stream.set_nodelay(true)?;
         // The boxes keep a connection that has not spoken yet small.
         match &self.tls {
             Some(tls) => {
                 let stream = self.promptly(Box::pin(tls.accept(stream))).await??;
-                Box::pin(self.speak(stream, slot)).await
+                Box::pin(self.speak(stream, peer)).await
             }
             None => {
                 self.promptly(stream.peek(&mut [0])).await??;
-                Box::pin(self.speak(stream, slot)).await
+                Box::pin(self.speak(stream, peer)).await
             }
         }
     }
@@ -96,11 +107,11 @@ impl Connections {
         Ok(greeted.ok_or("the server is shutting down")??)
     }
 
-    async fn speak<S>(&self, stream: S, slot: Slot) -> Result<(), BoxError>
+    async fn speak<S>(&self, stream: S, peer: Arc<Peer>) -> Result<(), BoxError>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let service = service_fn(|request| self.port.answer(request, &slot));
+        let service = service_fn(|request| self.port.answer(request, &peer));
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(stream), service));
         // A token of its own: every poll locks it, and a shared one would be contended.

@@ -47,7 +47,7 @@ pub(super) fn to_json(status: &Status) -> Value {
 }
 
 /// A failed HTTP request.
-pub(crate) struct HttpError {
+pub struct HttpError {
     http: StatusCode,
     status: Status,
 }

@@ -3,10 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
+    Extension,
     body::Body,
     extract::{Path, State},
     response::IntoResponse,
 };
+use bytes::Bytes;
 use futures::TryStreamExt;
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use http_body::Body as _;
@@ -19,7 +21,9 @@ use tonic::{Code, Status};
 
 use super::{
     bridge::{self, Bridge, Way},
+    connection::Peer,
     error::{HttpError, invalid, refusal},
+    unsent::takes_room,
 };
 use crate::{limits, proto::JSON};
 
@@ -30,6 +34,7 @@ const STEP_BYTES: usize = 4 << 10;
 
 pub(super) async fn call(
     State(bridge): State<Arc<Bridge>>,
+    Extension(peer): Extension<Arc<Peer>>,
     Path((service, method)): Path<(String, String)>,
     headers: HeaderMap,
     body: Body,
@@ -47,7 +52,8 @@ pub(super) async fn call(
 
     let reply = bridge.call(&method, &headers, json.into()).await?.message().await?;
     let reply = reply.ok_or_else(|| Status::internal("the call ended without a reply"))?;
-    Ok(([(CONTENT_TYPE, JSON)], reply + "\n"))
+    let reply = Bytes::from(reply + "\n");
+    Ok(([(CONTENT_TYPE, JSON)], if takes_room(method.name()) { peer.hold(reply)? } else { reply }))
 }
 
 fn is_json(headers: &HeaderMap) -> bool {

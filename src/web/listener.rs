@@ -1,6 +1,6 @@
 //! Opens the port, accepts connections up to a limit, and drains them at shutdown.
 
-use std::{fmt, io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use rustix::process::{Resource, getrlimit};
 use tokio::{
@@ -96,20 +96,13 @@ impl Listener {
 
         while let Some((stream, slot)) = shutdown.run_until_cancelled(accept(&socket, &slots)).await
         {
-            let serving = connections.clone().serve(stream, slot);
-            tokio::spawn(cut_off.child_token().run_until_cancelled_owned(serving));
+            tokio::spawn(connections.clone().serve(stream, slot, cut_off.child_token()));
         }
 
         drop(socket);
         if timeout(DRAIN, slots.acquire_many(limit)).await.is_err() {
             tracing::info!("closing connections that were still busy");
         }
-    }
-}
-
-impl fmt::Debug for Listener {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Listener").field("address", &self.address).finish_non_exhaustive()
     }
 }
 

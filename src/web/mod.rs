@@ -13,7 +13,8 @@ mod listener;
 mod pages;
 mod router;
 mod tls;
+mod unsent;
 mod websocket;
 
-pub(crate) use error::HttpError;
-pub use listener::{ListenError, Listener};
+pub use error::HttpError;
+pub use listener::Listener;

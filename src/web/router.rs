@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use futures::{FutureExt, future::Either};
+use futures::{FutureExt, TryFutureExt, future::Either};
 use http::{HeaderValue, Method, StatusCode, Version, header::*};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
@@ -19,11 +19,13 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::{
     bridge::Bridge,
-    connection::Slot,
+    connection::Peer,
     download,
     error::{HttpError, invalid},
     guard::Guard,
-    json, pages, websocket,
+    json, pages,
+    unsent::{Replies, takes_room},
+    websocket,
 };
 use crate::client::Transport;
 
@@ -71,17 +73,23 @@ impl Port {
     pub(super) fn answer(
         &self,
         mut request: Request<Incoming>,
-        slot: &Slot,
+        peer: &Arc<Peer>,
     ) -> impl Future<Output = Result<Response<Body>, BoxError>> + use<> {
         if !is_grpc(&request) {
-            request.extensions_mut().insert(slot.clone());
+            request.extensions_mut().insert(peer.clone());
             let response = self.http.clone().oneshot(request);
             return Either::Right(async { Ok(response.await?.map(Body::new)) }.boxed());
         }
-        match self.guard.check(&request) {
-            Ok(()) => Either::Left(self.grpc.clone().oneshot(request.map(Body::new))),
-            Err(refusal) => Either::Right(async { Ok(refusal.into_http()) }.boxed()),
+        if let Err(refusal) = self.guard.check(&request) {
+            return Either::Right(async { Ok(refusal.into_http()) }.boxed());
         }
+        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+        let peer = takes_room(method).then(|| peer.clone());
+        let response = self.grpc.clone().oneshot(request.map(Body::new));
+        Either::Left(response.map_ok(|response| match peer {
+            Some(peer) => response.map(|body| Body::new(Replies { body, peer })),
+            None => response,
+        }))
     }
 }
 

@@ -11,7 +11,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 
-use super::ListenError;
+use super::listener::ListenError;
 use crate::config::Tls;
 
 /// Offers HTTP/2 and HTTP/1.1, and asks for a client certificate if an authority is configured.

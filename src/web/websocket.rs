@@ -27,7 +27,7 @@ use tonic::{Code, Status};
 
 use super::{
     bridge::{self, Bridge, Way},
-    connection::{GREETING, Slot},
+    connection::{GREETING, Peer},
     error::{self, HttpError, invalid, refusal},
 };
 use crate::limits;
@@ -45,7 +45,7 @@ type Incoming = SplitStream<WebSocket>;
 
 pub(super) async fn open(
     State(bridge): State<Arc<Bridge>>,
-    Extension(slot): Extension<Slot>,
+    Extension(peer): Extension<Arc<Peer>>,
     Path((service, method)): Path<(String, String)>,
     mut headers: HeaderMap,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
@@ -66,8 +66,7 @@ pub(super) async fn open(
         upgrade.set_selected_protocol(protocol);
     }
     Ok(upgrade.on_upgrade(async move |socket| {
-        serve(socket, &bridge, &method, &headers).await;
-        drop(slot);
+        peer.cut.run_until_cancelled(serve(socket, &peer, &bridge, &method, &headers)).await;
     }))
 }
 
@@ -77,14 +76,20 @@ fn bearer(protocol: &HeaderValue) -> Option<HeaderValue> {
     HeaderValue::try_from(b"Bearer ".iter().copied().chain(token).collect::<Vec<u8>>()).ok()
 }
 
-async fn serve(socket: WebSocket, bridge: &Bridge, method: &MethodDescriptor, headers: &HeaderMap) {
+async fn serve(
+    socket: WebSocket,
+    peer: &Peer,
+    bridge: &Bridge,
+    method: &MethodDescriptor,
+    headers: &HeaderMap,
+) {
     let (mut outgoing, mut incoming) = socket.split();
     let call = async {
         let request = timeout(GREETING, request(&mut incoming)).await.map_err(|_| {
             Status::deadline_exceeded("send the request, as JSON, in the first frame")
         })??;
         tokio::select! {
-            end = relay(&mut outgoing, bridge, method, headers, request) => end,
+            end = relay(&mut outgoing, peer, bridge, method, headers, request) => end,
             () = closed(&mut incoming) => Ok(()),
         }
     };
@@ -109,6 +114,7 @@ async fn request(incoming: &mut Incoming) -> Result<Bytes, Status> {
 /// Reads a response only when the last has been sent, so a slow client meets gRPC's own rules.
 async fn relay(
     outgoing: &mut Outgoing,
+    peer: &Peer,
     bridge: &Bridge,
     method: &MethodDescriptor,
     headers: &HeaderMap,
@@ -116,6 +122,7 @@ async fn relay(
 ) -> Result<(), Status> {
     let mut responses = bridge.call(method, headers, request).await?;
     while let Some(json) = responses.message().await? {
+        let _room = peer.reserve(json.len())?;
         if !matches!(timeout(STALL, outgoing.send(Message::text(json))).await, Ok(Ok(()))) {
             return Err(Status::cancelled("the client stopped reading"));
         }

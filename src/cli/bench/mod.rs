@@ -24,7 +24,7 @@ pub use self::{
 use self::{options::Workload, rig::Rig};
 use super::{
     output,
-    serve::{Signals, raise_open_file_limit},
+    process::{Signals, raise_open_file_limit},
 };
 
 /// What a workload measured, in the order in which it is printed.

@@ -2,9 +2,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{Payload, Seq, Task};
+use crate::{
+    budget,
+    model::{Payload, Seq, Task},
+};
 
-const BYTES_PER_GENERATION: usize = 24 << 20;
+const BYTES_PER_GENERATION: usize = budget::CACHE / 2;
 
 type Cached = (Arc<Task>, Option<Payload>);
 

@@ -1,13 +1,13 @@
 //! Writes a commit, makes it durable, and only then lets anyone know.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use tokio::{sync::OwnedRwLockWriteGuard, time::Instant};
+use tokio::time::Instant;
 
 use super::{Commit, Local, Open, sessions::Sessions};
 use crate::{
-    engine::{Result, View},
+    engine::{Result, View, shared_board::BoardEdit},
     model::{Board, Change, Seq, State, Task, Time},
 };
 
@@ -31,14 +31,13 @@ impl Committed<'_> {
 
 impl Commit {
     /// Gives back the board and the node's own state, and says whether anything was written.
-    pub async fn finish(mut self) -> Result<(OwnedRwLockWriteGuard<Board>, Local, bool)> {
+    pub async fn finish(mut self) -> Result<(BoardEdit, Local, bool)> {
         self.settle().await?;
         let changes = self.seal();
         let began = Instant::now();
         let has_written = self.write(&changes).await?;
         let Commit { engine, db, board, now, mut local, open, replies, .. } = self;
         db.commit().await?;
-        engine.board_is_sound.store(true, Ordering::Release);
         if has_written {
             engine.meters.committed(&changes, began.elapsed());
         }

@@ -20,14 +20,12 @@ pub use finish::Committed;
 use foldhash::{HashMap, HashSet};
 pub use sessions::Session;
 pub use submit::{Blocked, Need, Refused};
-use tokio::sync::OwnedRwLockWriteGuard;
 
 use self::{cache::Cache, sessions::Sessions};
-use super::{Engine, Result};
+use super::{Engine, Result, shared_board::BoardEdit};
 use crate::{
     model::{
-        Board, Cascade, Follow, Head, Name, Payload, Refusal, Schedule, Seq, Stand, State, Tag,
-        Task, Time,
+        Cascade, Follow, Head, Name, Payload, Refusal, Schedule, Seq, Stand, State, Tag, Task, Time,
     },
     store::{Db, LogChunk, Results},
 };
@@ -59,7 +57,7 @@ impl Local {
 pub struct Commit {
     pub engine: Engine,
     pub db: Db,
-    pub board: OwnedRwLockWriteGuard<Board>,
+    pub board: BoardEdit,
     pub now: Time,
     local: Local,
     head: Head,
@@ -114,13 +112,7 @@ pub fn unless_fatal<T>(outcome: Result<T>) -> Result<Result<T>> {
 }
 
 impl Commit {
-    pub fn new(
-        engine: Engine,
-        db: Db,
-        board: OwnedRwLockWriteGuard<Board>,
-        mut local: Local,
-        clock: Time,
-    ) -> Commit {
+    pub fn new(engine: Engine, db: Db, board: BoardEdit, mut local: Local, clock: Time) -> Commit {
         let mut head = board.ledger.head();
         let now =
             if head.time.since(clock) < SETBACK { clock.max(Time(head.time.0 + 1)) } else { clock };

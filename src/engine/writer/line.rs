@@ -10,7 +10,7 @@ use tokio::{
 use crate::{
     engine::{
         Accepted, Result, Submitter, View,
-        commit::{Blocked, Commit, Need, Refused},
+        commit::{Blocked, Commit, Need, Refused, unless_fatal},
     },
     model::{Board, Draft, Name, Refusal, WhenFull},
 };
@@ -181,7 +181,7 @@ impl Line {
                 }
                 Err(blocked.refusal)
             }
-            Err(Refused::Other(refusal)) => crate::engine::commit::unless_fatal(Err(refusal))?,
+            Err(Refused::Other(refusal)) => unless_fatal(Err(refusal))?,
         };
         commit.then(move |committed| {
             let Submission { drafts, mode, reply, .. } = submission;

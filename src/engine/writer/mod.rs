@@ -6,7 +6,7 @@
 mod line;
 mod replica;
 
-use std::{panic::AssertUnwindSafe, sync::atomic::Ordering, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 pub use line::{Mode, Submission, Submitted};
@@ -19,9 +19,10 @@ use self::line::Line;
 use super::{
     Engine, Health, Report, Result,
     commit::{Commit, Local},
+    shared_board::BoardEdit,
 };
 use crate::{
-    model::{Board, Refusal, WorkerId},
+    model::{Refusal, WorkerId},
     store::Begun,
 };
 
@@ -146,8 +147,7 @@ impl Writer {
 
     async fn commit(&mut self) -> Result<()> {
         let Begun { db, clock, journal } = self.begin().await?;
-        let mut board = self.engine.board.clone().write_owned().await;
-        self.engine.board_is_sound.store(false, Ordering::Release);
+        let mut board = self.engine.board.edit().await;
         self.follow(&db, journal, &mut board).await?;
 
         let mut commit =
@@ -163,11 +163,11 @@ impl Writer {
         commit.run_cascades().await?;
         self.line.serve(&mut commit).await?;
         commit.dispatch().await?;
-        let (mut board, local, has_written) = commit.finish().await?;
+        let (board, local, has_written) = commit.finish().await?;
 
         self.local = local;
         self.shares.clear();
-        self.plan(&mut board);
+        self.plan(board);
         if has_written && self.engine.health.borrow().fault.is_some() {
             tracing::info!("the database is taking commits again");
             self.engine.health.send_modify(|health| health.fault = None);
@@ -176,9 +176,9 @@ impl Writer {
     }
 
     /// Works out when to commit next if nobody asks, and lets readers at the board again.
-    fn plan(&mut self, board: &mut Board) {
+    fn plan(&mut self, mut board: BoardEdit) {
         let now = self.engine.now();
-        let is_busy = !board.ledger.cascades.is_empty() || self.line.can_move(board);
+        let is_busy = !board.ledger.cascades.is_empty() || self.line.can_move(&board);
         let seats = self.local.sessions.seats(&board.ledger);
         let firing = board.ledger.firings.values().filter_map(|firings| firings.next).min();
         let times =
@@ -187,13 +187,12 @@ impl Writer {
             |time| if time <= now { Instant::now() } else { self.engine.clock.instant(time) };
         let instants = times.into_iter().flatten().map(instant).chain(self.line.next_deadline());
         self.next_duty = instants.fold(self.next_tick, Instant::min);
-        self.engine.board_is_sound.store(true, Ordering::Release);
+        board.publish();
     }
 
     /// Forgets everything, refuses what is in hand, and reads the service's state again when it can.
     /// Workers reconnect and say what they hold, which settles a commit whose outcome is unknown.
     async fn recover(&mut self, mut fault: Refusal) {
-        self.engine.board_is_sound.store(false, Ordering::Release);
         let was_healthy = self.engine.health.borrow().fault.is_none();
         let mut pause = if was_healthy { Duration::ZERO } else { RETRY };
         loop {

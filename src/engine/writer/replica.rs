@@ -1,8 +1,6 @@
 //! Keeps this node's board equal to what the database holds: by reading it whole, and then by
 //! following other nodes' commits.
 
-use std::sync::atomic::Ordering;
-
 use tokio::time::Instant;
 
 use super::Writer;
@@ -23,7 +21,7 @@ impl Writer {
             announce(&engine).await?;
         }
         // Dropped first, so that a large backlog is never in memory twice.
-        *engine.board.write().await = Board::default();
+        *engine.board.edit().await = Board::default();
 
         let db = engine.store.snapshot().await?;
         let mut board = Board::default();
@@ -46,10 +44,11 @@ impl Writer {
         board.next_wake = Some(Time::default());
 
         engine.hub.start_over(board.ledger.head().time);
-        *engine.board.write().await = board;
+        let mut shared = engine.board.edit().await;
+        *shared = board;
+        shared.publish();
         self.local = Local::at(journal);
         (self.next_tick, self.next_duty) = (Instant::now(), Instant::now());
-        engine.board_is_sound.store(true, Ordering::Release);
         engine.health.send_modify(|health| health.is_loaded = true);
         Ok(())
     }
@@ -66,12 +65,11 @@ impl Writer {
     /// Replays this page and all after it. Readers wait meanwhile, since a commit may span pages.
     async fn catch_up(&mut self, mut page: Vec<Record>) -> Result<()> {
         let engine = self.engine.clone();
-        let mut board = engine.board.write().await;
-        engine.board_is_sound.store(false, Ordering::Release);
+        let mut board = engine.board.edit().await;
         while self.replay(page, &mut board)? {
             page = records(&engine, self.local.journal).await?;
         }
-        self.plan(&mut board);
+        self.plan(board);
         Ok(())
     }
 

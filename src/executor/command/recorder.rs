@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{output::Parser, workspace::Workspace};
-use crate::executor::{Context, payload};
+use crate::{executor::Context, proto::Payload};
 
 const READ_BYTES: usize = 64 << 10;
 /// How much of the log's end a failure quotes. With the status, it fits the limit on error text.
@@ -79,7 +79,7 @@ impl<'a> Recorder<'a> {
         match &line {
             Ok(None) => {}
             Ok(Some(line)) => {
-                self.context.attempt.checkpoint(payload::from_bytes(line.clone(), String::new()));
+                self.context.attempt.checkpoint(Payload::from_bytes(line.clone(), ""));
             }
             Err(why) => self.context.log(format_args!("taskyard: checkpoint not saved: {why}")),
         }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::{
-    executor::{Context, TaskError, payload},
+    executor::{Context, TaskError},
     limits,
     proto::Payload,
 };
@@ -132,7 +132,7 @@ impl Workspace {
         }
         let mut bytes = Vec::with_capacity(length as usize);
         file.take(length).read_to_end(&mut bytes).map_err(unreadable)?;
-        Ok(payload::from_bytes(bytes, String::new()))
+        Ok(Payload::from_bytes(bytes, ""))
     }
 
     fn file_names(&self, context: &Context) -> Result<Vec<String>, TaskError> {

@@ -15,7 +15,7 @@ use http::{
 use reqwest::{RequestBuilder, Response, redirect};
 
 use self::{address::Address, signing::Signer};
-use super::{Context, TaskError, payload};
+use super::{Context, TaskError};
 use crate::{
     config::HttpKind,
     limits,
@@ -102,7 +102,7 @@ async fn outcome(context: &Context, mut response: Response) -> Result<Payload, T
     if status.is_success() {
         let content_type = header(CONTENT_TYPE).unwrap_or_default().replace('\t', " ");
         let body = read(&mut response, limits::PAYLOAD_BYTES).await?;
-        return Ok(payload::from_bytes(body, limits::cut(content_type, limits::TEXT_BYTES)));
+        return Ok(Payload::from_bytes(body, limits::cut(content_type, limits::TEXT_BYTES)));
     }
     if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
         && let Some(delay) = header(RETRY_AFTER).and_then(retry_after)

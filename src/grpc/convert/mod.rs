@@ -13,6 +13,6 @@ pub use report::{hello, message, orders};
 pub use schedule::{schedule, schedule_reply};
 pub use spec::{batch, draft, filter, payload, retry_policy};
 pub use task::{Detail, describe, file, task};
-pub use value::{duration, file_name, name, path_segment, text, time, timestamp};
+pub use value::{duration, file_name, name, path_segment, span, text, time, timestamp};
 
 type Result<T> = std::result::Result<T, crate::model::Refusal>;

@@ -88,7 +88,6 @@ struct Children {
     /// A Retry is still making its way through them.
     reopening: bool,
     /// When the counts last changed.
-    #[serde(default)]
     moved: Time,
 }
 

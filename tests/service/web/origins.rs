@@ -1,6 +1,6 @@
 //! Which hosts and web pages may reach the server, and what browsers are told.
 
-use taskyard::{Client, Config, client::Transport, web::Listener};
+use taskyard::{Client, Config, Server, client::Transport};
 use tonic::transport::Channel;
 
 use super::*;
@@ -14,7 +14,7 @@ fn list(node: &Node) -> RequestBuilder {
 #[tokio::test]
 async fn an_open_server_refuses_to_listen_beyond_loopback() {
     let config = Config { listen: "0.0.0.0:0".into(), ..Config::default() };
-    let refusal = Listener::bind(&config).await.unwrap_err().to_string();
+    let refusal = Server::new(config).start().await.unwrap_err().to_string();
     assert!(refusal.contains("tokens") && refusal.contains("--insecure"), "{refusal}");
 }
 

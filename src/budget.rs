@@ -1,0 +1,24 @@
+//! The bytes that a server spends on work in hand, however much it is asked to do.
+//!
+//! They are set so that a server with all of them full stays within 512 MiB.
+//! `docs/guarantees.md` says what a caller sees past each.
+
+/// Large request messages being read.
+pub const REQUESTS: usize = 64 << 20;
+/// Large JSON requests being read or answered.
+pub const JSON_REQUESTS: usize = 32 << 20;
+/// Uploads from remote workers.
+pub const UPLOADS: usize = 32 << 20;
+/// Submits waiting for a commit.
+pub const SUBMITS: usize = 64 << 20;
+/// Submits waiting for room in a full queue.
+pub const WAITING_SUBMITS: usize = 32 << 20;
+/// Reports and commands waiting for a commit.
+pub const ERRANDS: usize = 32 << 20;
+/// Large replies that their callers have yet to take.
+pub const REPLIES: usize = 48 << 20;
+/// Tasks that the writer keeps so as not to read them back.
+pub const CACHE: usize = 48 << 20;
+
+/// A message of no more than this takes no room, so that small calls pass while large ones crowd in.
+pub const SMALL_MESSAGE: usize = 16 << 10;

@@ -1,0 +1,129 @@
+//! Bounds the memory of the large replies that their callers have yet to take.
+//!
+//! Only calls that read take room, since they can safely be refused and made again. Nothing can take
+//! back what HTTP has been given to send, so a caller who sits on room that others need loses its
+//! connection.
+
+use std::{
+    collections::BTreeMap,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::Frame;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status, body::Body};
+
+use super::{connection::Peer, error::refusal};
+use crate::budget;
+
+/// How long a reply may stay unsent while there is no room for others.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Whether the replies of the method with this name take room. A download holds one small piece.
+pub(super) fn takes_room(method: &str) -> bool {
+    ["Get", "List", "Watch", "Wait", "Read", "SubmitAndWatch"]
+        .iter()
+        .any(|verb| method.starts_with(verb))
+}
+
+#[derive(Default)]
+pub(super) struct Unsent {
+    bytes: usize,
+    /// Oldest first: since when each reply has been held, and what ends its connection.
+    holders: BTreeMap<u64, (Instant, CancellationToken)>,
+    last: u64,
+}
+
+/// One reply's room, given back when this is dropped.
+pub(super) struct Share {
+    unsent: Arc<Mutex<Unsent>>,
+    number: u64,
+    bytes: usize,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut unsent = self.unsent.lock();
+        unsent.bytes -= self.bytes;
+        unsent.holders.remove(&self.number);
+    }
+}
+
+impl Peer {
+    /// Takes room for a reply of this size, if it needs any.
+    pub(super) fn reserve(&self, bytes: usize) -> Result<Option<Share>, Status> {
+        if bytes <= budget::SMALL_MESSAGE {
+            return Ok(None);
+        }
+        let mut unsent = self.unsent.lock();
+        if unsent.bytes + bytes > budget::REPLIES {
+            let stalled = unsent.holders.values().take_while(|(since, _)| since.elapsed() > GRACE);
+            stalled.for_each(|(_, connection)| connection.cancel());
+            let message = "too many large replies are on their way; try again shortly";
+            return Err(refusal(Code::Unavailable, "OVERLOADED", message));
+        }
+        unsent.bytes += bytes;
+        unsent.last += 1;
+        let number = unsent.last;
+        unsent.holders.insert(number, (Instant::now(), self.cut.clone()));
+        Ok(Some(Share { unsent: self.unsent.clone(), number, bytes }))
+    }
+
+    /// The same bytes, holding room until they have been written.
+    pub(super) fn hold(&self, bytes: Bytes) -> Result<Bytes, Status> {
+        Ok(match self.reserve(bytes.len())? {
+            Some(_share) => Bytes::from_owner(Held { bytes, _share }),
+            None => bytes,
+        })
+    }
+}
+
+struct Held {
+    bytes: Bytes,
+    _share: Share,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// A gRPC response that ends with a refusal once a message finds no room.
+pub(super) struct Replies {
+    pub(super) body: Body,
+    pub(super) peer: Arc<Peer>,
+}
+
+impl http_body::Body for Replies {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)?) else {
+            return Poll::Ready(None);
+        };
+        Poll::Ready(Some(match frame.into_data().map(|bytes| self.peer.hold(bytes)) {
+            Ok(Ok(bytes)) => Ok(Frame::data(bytes)),
+            Ok(Err(status)) => {
+                self.body = Body::empty();
+                let mut trailers = HeaderMap::new();
+                status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))
+            }
+            Err(trailers) => Ok(trailers),
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
