@@ -32,6 +32,8 @@ pub const PROGRESS_BYTES: usize = 1 << 10;
 pub const LOG_END_BYTES: usize = 2 << 20;
 /// The longest duration: ten years.
 pub const DURATION: Duration = Duration::from_secs(3_653 * 24 * 60 * 60);
+/// How long finished tasks are kept by default.
+pub const RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// The shortest time between two recorded progress reports of one task.
 pub const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -12,7 +12,7 @@ use super::{output, serve::Storage};
 
 Examples:
   taskyard backup monday.tar
-  mkdir restored && tar -xf monday.tar -C restored && taskyard serve --data-dir restored")]
+  mkdir restored && tar -xf monday.tar -C restored && taskyard serve -c taskyard.toml --data-dir restored")]
 pub struct Backup {
     /// The tar archive to create
     file: PathBuf,

@@ -40,6 +40,10 @@ fn required(flags: FilterFlags) -> Result<Filter> {
         filter != Filter::default(),
         "give a task's id, or a filter such as --label or --state"
     );
+    // These would match every task that has no key, or no parent.
+    for (flag, value) in [("--key", &filter.key), ("--parent", &filter.parent_id)] {
+        ensure!(value.as_deref() != Some(""), "{flag} is empty; is a variable unset?");
+    }
     Ok(filter)
 }
 

@@ -85,7 +85,10 @@ impl TaskLines {
         // A merge would mix the seconds of one duration with the nanoseconds of another.
         spec.timeout = spec.timeout.filter(|_| given.timeout.is_none());
         spec.not_before = spec.not_before.filter(|_| given.not_before.is_none());
-        spec.retry = spec.retry.filter(|_| given.retry.is_none());
+        if let Some((flags, given)) = spec.retry.as_mut().zip(given.retry) {
+            flags.initial_backoff.take_if(|_| given.initial_backoff.is_some());
+            flags.max_backoff.take_if(|_| given.max_backoff.is_some());
+        }
         spec.merge(given.encode_to_vec().as_slice()).map_err(|error| error.to_string())?;
         Ok(spec)
     }

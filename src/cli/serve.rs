@@ -67,9 +67,13 @@ impl Serve {
 
     pub fn run_with(self, handlers: Handlers) -> Result<()> {
         let config = self.settings()?;
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
+        let server = match &self.storage.config {
+            Some(_) => Server::new(config),
+            None => Server::new(config).unconfigured(),
+        };
         service(&self.logging, async |signals| {
-            let scheme = if config.tls.is_some() { "https" } else { "http" };
-            let starting = Server::new(config).handlers(handlers).start();
+            let starting = server.handlers(handlers).start();
             let server =
                 signals.unless_told(starting).await.context("stopped while starting")??;
             tracing::info!("the task center is at {scheme}://{}/", server.local_addr());
@@ -131,6 +135,14 @@ impl Work {
 
     fn work(&self, handlers: Handlers, config: &Config) -> Result<()> {
         service(&self.logging, async |signals| {
+            for (name, kind) in &config.kinds {
+                if kind.queue.is_some() || kind.retry != Default::default() {
+                    tracing::info!(
+                        kind = name,
+                        "its queue and retry count only in the server's file"
+                    );
+                }
+            }
             let client = self.connection.builder()?.connect_lazy()?;
             let mut worker = Worker::new(client, handlers, config)?.queues(&self.queue);
             if let Some(name) = &self.name {

@@ -18,7 +18,10 @@ pub use error::ConfigError;
 #[cfg(feature = "server")]
 pub(crate) use value::parse_duration;
 
-use crate::proto::{QueueSettings, RetryPolicy, Schedule};
+use crate::{
+    limits,
+    proto::{QueueSettings, RetryPolicy, Schedule},
+};
 
 /// Everything that a server or worker can be told. Paths are already resolved.
 #[derive(Clone, Debug)]
@@ -72,7 +75,7 @@ impl Default for Config {
             stop_grace: Duration::from_secs(10),
             shutdown_grace: Duration::from_secs(15),
             keepalive: Duration::from_secs(20),
-            retention: Duration::from_secs(30 * 24 * 60 * 60),
+            retention: limits::RETENTION,
             files: None,
             allowed_origins: Vec::new(),
             inbox: false,

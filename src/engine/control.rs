@@ -53,6 +53,7 @@ impl Engine {
         let (id, payload) = match target {
             Target::Id(id, payload) => (id, payload),
             Target::Filter(filter) => {
+                let filter = self.pin_parent(filter).await?;
                 return Ok((self.control_matches(verb, filter, dry_run, scope).await?, None));
             }
         };

@@ -107,7 +107,7 @@ impl Deref for Engine {
 }
 
 impl Engine {
-    /// Reads the service's state and starts the writer and upkeep.
+    /// Reads the service's state and starts the writer.
     pub async fn start(store: Store, files: FileStore, settings: Settings) -> Result<Engine> {
         let (requests, inbox) = mpsc::unbounded_channel();
         let engine = Engine(Arc::new(Shared {
@@ -131,9 +131,13 @@ impl Engine {
         let writer = Writer::start(engine.clone(), inbox).await?;
         engine.tasks.spawn(writer.run());
         engine.spawn(|engine| async move { engine.store.listen(engine.node, &engine.bell).await });
-        engine.spawn(retention::prune);
-        engine.spawn(files::sweep);
         Ok(engine)
+    }
+
+    /// Begins to remove expired tasks and unwanted files. Apply the configuration first.
+    pub fn start_pruning(&self) {
+        self.spawn(retention::prune);
+        self.spawn(files::sweep);
     }
 
     /// Runs a background loop until the engine closes.

@@ -62,7 +62,7 @@ impl Engine {
             true => self.find(id, scope, Results::With).await?,
             false => self.wait_for(id, scope, wait).await?,
         };
-        let mut views = [self.fresh_view(task).await?];
+        let mut views = [self.fresh_view(task).await];
         self.fill(&mut views).await?;
         let [view] = views;
         Ok(view)
@@ -71,12 +71,13 @@ impl Engine {
     /// Up to `size` matches that are older than `before`, newest first, and whether there are more.
     pub async fn list(
         &self,
-        filter: &Filter,
+        filter: Filter,
         scope: &Scope,
         before: Seq,
         size: usize,
     ) -> Result<(Vec<View>, bool)> {
-        let mut scan = self.scan(filter, scope, Order::NewestFirst).await?;
+        let filter = self.pin_parent(filter).await?;
+        let mut scan = self.scan(&filter, scope, Order::NewestFirst).await?;
         scan.range.end = scan.range.end.min(before);
         let (mut tasks, mut limit) = (Vec::new(), size + 1);
         while tasks.len() <= size
@@ -95,6 +96,17 @@ impl Engine {
         let has_more = tasks.len() > size;
         tasks.truncate(size);
         Ok((self.views(tasks).await, has_more))
+    }
+
+    /// Leaves out the children of an earlier task that had the id of the filter's parent. They are
+    /// older than that parent, and its own children are not.
+    pub async fn pin_parent(&self, mut filter: Filter) -> Result<Filter> {
+        let Some(id) = filter.parent_id.as_deref() else { return Ok(filter) };
+        self.available().await?;
+        let parent = self.store.reader().tasks_named(&[id], Results::Without).await?.pop();
+        let just_before = parent.map(|parent| Time(parent.definition.created.0 - 1));
+        filter.created_after = filter.created_after.max(just_before);
+        Ok(filter)
     }
 
     /// Chooses where to look for a filter's tasks. What is found must still be checked against it.
@@ -181,11 +193,11 @@ impl Engine {
         self.views(vec![task]).await.remove(0)
     }
 
-    pub(super) async fn fresh_view(&self, task: Arc<Task>) -> Result<View> {
+    pub(super) async fn fresh_view(&self, task: Arc<Task>) -> View {
         if task.state() == State::Queued {
-            drop(self.fresh_board().await?);
+            drop(self.fresh_board().await);
         }
-        Ok(self.view(task).await)
+        self.view(task).await
     }
 
     /// Adds the result of a task that succeeded, if that was not read with it.

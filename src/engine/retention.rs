@@ -6,17 +6,19 @@ use foldhash::HashMap;
 use tokio::time::{Instant, sleep};
 
 use super::{Engine, Result};
-use crate::model::{Board, Seq, Shelf, Time};
+use crate::model::{Seq, Shelf, Time};
 
 const SLICE: usize = 2_000;
 const INTERVAL: Duration = Duration::from_millis(500);
 
 impl Engine {
-    pub(super) fn retention(&self, board: &Board, queue: &str) -> Duration {
-        board
-            .settings(queue)
-            .and_then(|settings| settings.retention)
-            .unwrap_or(self.settings.retention)
+    /// Sets the retention of every queue that has none of its own, for all nodes.
+    pub async fn apply_retention(&self, retention: Duration) -> Result<()> {
+        self.write(move |commit| {
+            commit.board.ledger.retention.put((), retention);
+            Box::pin(async { Ok(()) })
+        })
+        .await
     }
 }
 
@@ -42,7 +44,7 @@ impl Engine {
         let committed = board.ledger.head().time;
         let finished = board.shelves(|_, _, state| state.is_final());
         let shelves: HashMap<_, _> =
-            finished.map(|(queue, shelf)| (shelf, self.retention(&board, queue))).collect();
+            finished.map(|(queue, shelf)| (shelf, board.retention(queue))).collect();
         drop(board);
 
         floors.retain(|shelf, _| shelves.contains_key(shelf));

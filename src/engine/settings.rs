@@ -8,7 +8,6 @@ pub struct Settings {
     pub lease: Duration,
     pub stop_grace: Duration,
     pub keepalive: Duration,
-    pub retention: Duration,
     pub kinds: BTreeMap<String, KindSettings>,
     /// Writes a finished task as the payload of its `on_finish` task.
     pub describe: fn(&Task) -> Payload,

@@ -16,6 +16,8 @@ use crate::{
 /// The most of a stream that is in hand at once.
 const WINDOW_TASKS: usize = 2_000;
 const WINDOW_BYTES: usize = 4 << 20;
+/// About what gRPC holds for a call that is waiting for its answer.
+const CALL_BYTES: usize = 4 << 10;
 
 /// Who submits, and how long they can wait for room.
 #[derive(Clone, Default)]
@@ -52,7 +54,7 @@ impl Engine {
         &self,
         drafts: S,
         by: Submitter,
-    ) -> impl Stream<Item = Result<(Name, Result<bool>)>> + use<S> {
+    ) -> impl Stream<Item = Result<Vec<(Name, Result<bool>)>>> + use<S> {
         let engine = self.clone();
         try_stream! {
             let mut drafts = std::pin::pin!(drafts.fuse());
@@ -77,7 +79,8 @@ impl Engine {
                 }
                 if window.is_empty() {
                     let Some(fault) = fault.take() else { return };
-                    yield (Name::default(), fault?);
+                    let fault = fault?;
+                    yield vec![(Name::default(), fault)];
                     continue;
                 }
                 let later = window.split_off(size.min(window.len()));
@@ -88,16 +91,19 @@ impl Engine {
                 size = if rest.is_empty() { size * 2 } else { answers.len() + 1 }.min(WINDOW_TASKS);
                 window = rest;
                 window.extend(later);
-                for (answer, chosen_id) in answers.into_iter().zip(chosen_ids) {
-                    yield answer.map_or_else(|refusal| (chosen_id, Err(refusal)), |task| (task.id, Ok(task.duplicate)));
-                }
+                let answers = answers.into_iter().zip(chosen_ids).map(|(answer, chosen_id)| match answer {
+                    Ok(task) => (task.id, Ok(task.duplicate)),
+                    Err(refusal) => (chosen_id, Err(refusal)),
+                });
+                yield answers.collect();
             }
         }
     }
 
     async fn hand_in(&self, drafts: Vec<Draft>, mode: Mode, by: Submitter) -> Result<Submitted> {
         self.available().await?;
-        let bytes = drafts.iter().map(Draft::weight).sum::<usize>().min(budget::SUBMITS) as u32;
+        let bytes = CALL_BYTES + drafts.iter().map(Draft::weight).sum::<usize>();
+        let bytes = bytes.min(budget::SUBMITS) as u32;
         let budget = self.submit_budget.clone();
         let share = match mode {
             Mode::Each => budget.acquire_many_owned(bytes).await.ok(),

@@ -83,8 +83,12 @@ impl Session {
         let out_of_time = async {
             shutdown.cancelled().await;
             sleep(shutdown_grace).await;
-            interrupt(&attempts, stop_grace).await;
-            sleep(LAST_WORDS).await;
+            // Again and again, since an assignment may still be on its way.
+            let deadline = Instant::now() + stop_grace + LAST_WORDS;
+            while Instant::now() < deadline + LAST_WORDS {
+                interrupt(&attempts, deadline).await;
+                sleep(FIRST_PAUSE).await;
+            }
         };
         let refusal = tokio::select! {
             result = self.stay_connected(&answered) => result.err(),
@@ -92,7 +96,7 @@ impl Session {
         };
         if let Some(status) = refusal {
             answered(Err(status));
-            interrupt(&attempts, stop_grace).await;
+            interrupt(&attempts, Instant::now() + stop_grace + LAST_WORDS).await;
         }
     }
 
@@ -279,9 +283,8 @@ impl Session {
     }
 }
 
-/// Stops every attempt, and gives each an outcome even if its thread never returns.
-async fn interrupt(attempts: &Attempts, stop_grace: Duration) {
-    let deadline = Instant::now() + stop_grace + LAST_WORDS;
+/// Stops every attempt, and gives each an outcome by `deadline` even if its thread never returns.
+async fn interrupt(attempts: &Attempts, deadline: Instant) {
     loop {
         let running: Vec<_> =
             attempts.lock().values().filter(|attempt| !attempt.is_finished()).cloned().collect();

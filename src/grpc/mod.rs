@@ -19,8 +19,13 @@ mod worker_service;
 
 use std::sync::Arc;
 
-use futures::{Stream, StreamExt, stream::BoxStream};
+use futures::{
+    FutureExt, Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 pub use routes::Routes;
+use tokio::{runtime::Handle, task::JoinError};
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
 use self::access::{Access, Caller};
@@ -34,13 +39,50 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 struct Api {
     engine: Engine,
     access: Arc<Access>,
+    /// The server's own, which no handler can block.
+    runtime: Handle,
 }
 
 fn reply<T>(message: T) -> Reply<T> {
     Ok(Response::new(message))
 }
 
+/// Runs `work` on the server's runtime, until it ends or the returned future is dropped.
+///
+/// Work that its caller had begun and then stopped polling would keep what it holds or has queued
+/// for, such as a database connection or the board, and with it hold up everyone.
+fn unattended<F>(
+    runtime: &Handle,
+    work: F,
+) -> impl Future<Output = Result<F::Output, Refusal>> + use<F>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    AbortOnDropHandle::new(runtime.spawn(work)).map(|done| {
+        match done.map_err(JoinError::try_into_panic) {
+            Ok(output) => Ok(output),
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_)) => Err(Refusal::ShuttingDown),
+        }
+    })
+}
+
 impl Api {
+    /// Makes each step of a stream [`unattended`], so that it rests only between items.
+    fn stepwise<T: Send + 'static>(
+        &self,
+        stream: impl Stream<Item = Result<T, Refusal>> + Send + 'static,
+    ) -> BoxStream<'static, Result<T, Refusal>> {
+        let runtime = self.runtime.clone();
+        let step = move |rest: BoxStream<'static, Result<T, Refusal>>| {
+            unattended(&runtime, rest.into_future()).map(|stepped| {
+                let (item, rest) = stepped?;
+                Ok(item.transpose()?.map(|item| (item, rest)))
+            })
+        };
+        stream::try_unfold(stream.boxed(), step).boxed()
+    }
+
     /// Answers with a stream, which ends when the caller's link expires.
     fn reply_stream<T: Send + 'static>(
         &self,

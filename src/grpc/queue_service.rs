@@ -75,7 +75,8 @@ impl QueueService for Api {
         let views = self.engine.watch_queue(visible(&caller, &request.name)?).await?;
         self.reply_stream(
             &caller,
-            views.map_ok(|view| proto::WatchQueueResponse { queue: Some(convert::queue(view)) }),
+            self.stepwise(views)
+                .map_ok(|view| proto::WatchQueueResponse { queue: Some(convert::queue(view)) }),
         )
     }
 

@@ -18,7 +18,7 @@ pub fn submitter<T>(request: &Request<T>) -> Submitter {
     // Early enough for the refusal to reach the caller before it gives up.
     let deadline = header("grpc-timeout")
         .and_then(timeout)
-        .map(|time| time - (time / 10).min(Duration::from_millis(250)));
+        .map(|time| time - (time / 5).min(Duration::from_secs(2)));
     let inherited = header("traceparent").filter(|value| value.len() <= limits::TEXT_BYTES);
     Submitter {
         scope: Caller::of(request).scope.clone(),

@@ -15,6 +15,7 @@ use super::{
     operations::OperationsServer,
     room::Room,
     status::unreadable,
+    unattended,
 };
 use crate::{
     client::Transport,
@@ -58,7 +59,7 @@ where
 
 impl Routes {
     pub fn new(engine: Engine, access: Arc<Access>) -> Arc<Routes> {
-        let api = Api { engine, access };
+        let api = Api { engine, access, runtime: tokio::runtime::Handle::current() };
         // The generated servers have these methods in common, but no trait.
         macro_rules! routes {
             ($($server:ident),*) => {
@@ -146,7 +147,7 @@ impl Routes {
             let Ok(response) = service.oneshot(request).await;
             return Ok(response);
         };
-        let (Api { engine, access }, is_host) = (&self.api, caller.is_some());
+        let (Api { engine, access, runtime }, is_host) = (&self.api, caller.is_some());
         let caller = caller.map_or_else(
             || access.identify(request.headers().get(AUTHORIZATION), engine.now()),
             Ok,
@@ -157,11 +158,12 @@ impl Routes {
         if request.headers().get("grpc-encoding").is_none_or(|encoding| encoding != "gzip") {
             request.headers_mut().remove("grpc-accept-encoding");
         }
-        if !is_host {
+        let Ok(response) = if is_host {
+            unattended(runtime, service.oneshot(request).in_current_span()).await?
+        } else {
             let uri = request.uri().clone();
-            request = request.map(|body| self.room.admit(&uri, body));
-        }
-        let Ok(response) = service.oneshot(request).await;
+            service.oneshot(request.map(|body| self.room.admit(&uri, body))).await
+        };
         // Only tonic's own errors lack details, and they mean that it could not read the request.
         match response.extensions().get::<Status>().filter(|status| status.details().is_empty()) {
             Some(status)

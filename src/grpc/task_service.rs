@@ -17,7 +17,7 @@ use crate::{
     config::Role,
     engine::{Results, Submitter, Target, Update, Verb, View},
     limits,
-    model::{Draft, Filter, Refusal, Seq},
+    model::{Draft, Filter, Name, Refusal, Seq},
     proto::{self, task_service_server::TaskService},
 };
 
@@ -79,36 +79,6 @@ impl Api {
             self.engine.control(verb, target, dry_run, caller.scope.clone()).await?;
         Ok((count, view.map(|view| convert::task(&view, caller.detail(caller.has(Role::Read))))))
     }
-
-    /// Holds a caller that may only work to the dependencies and children of the tasks that it runs.
-    async fn check_input(&self, caller: &Caller, id: &str) -> Result<(), Refusal> {
-        if !caller.reads_only_inputs() {
-            return Ok(());
-        }
-        let is_input = match self.engine.find(id, &caller.scope, Results::Without).await {
-            Err(Refusal::TaskNotFound(_)) => false,
-            task => self.engine.is_input_for(&caller.name, &*task?).await?,
-        };
-        if is_input { Ok(()) } else { Err(caller.lacks(Role::Read)) }
-    }
-
-    /// Likewise for a listing, which must be of such a task's children.
-    async fn check_listing(&self, caller: &Caller, filter: &Filter) -> Result<(), Refusal> {
-        if !caller.reads_only_inputs() {
-            return Ok(());
-        }
-        let parent = self
-            .engine
-            .find(filter.parent_id.as_deref().unwrap_or_default(), &caller.scope, Results::Without)
-            .await;
-        match parent {
-            Ok(parent) if self.engine.running_for(&caller.name).await?.contains(&parent.seq) => {
-                Ok(())
-            }
-            Err(outage) if outage.is_outage() => Err(outage),
-            _ => Err(caller.lacks(Role::Read)),
-        }
-    }
 }
 
 #[tonic::async_trait]
@@ -159,15 +129,17 @@ impl TaskService for Api {
             request.map(|request| draft(request.task)).map_err(|status| unreadable(&status))
         });
         let engine = self.engine.clone();
-        let responses = self.engine.submit_stream(drafts, by).map_ok(move |(id, answer)| {
-            proto::SubmitStreamResponse {
+        let response = move |(id, answer): (Name, Result<bool, Refusal>)| {
+            Ok(proto::SubmitStreamResponse {
                 id: id.to_string(),
                 duplicate: answer.as_ref().is_ok_and(|duplicate| *duplicate),
                 refusal: (answer.err().map(proto::Refusal::from))
                     .inspect(|refusal| engine.meters.refused(refusal.reason.clone())),
-            }
-        });
-        self.reply_stream(&caller, responses)
+            })
+        };
+        let answers = self.stepwise(self.engine.submit_stream(drafts, by));
+        let responses = answers.map_ok(move |answers| stream::iter(answers).map(response.clone()));
+        self.reply_stream(&caller, responses.try_flatten())
     }
 
     async fn submit_and_watch(
@@ -179,7 +151,7 @@ impl TaskService for Api {
         let (following, detail) = (self.engine.follow(&draft.spec.id), caller.detail(true));
         let (first, _) =
             self.engine.submit(draft, by).await.map_err(|refusal| refusal.within("task"))?;
-        let views = following.stream(first);
+        let views = self.stepwise(following.stream(first));
         self.reply_stream(
             &caller,
             views.map_ok(move |view| proto::SubmitAndWatchResponse {
@@ -190,7 +162,7 @@ impl TaskService for Api {
 
     async fn get(&self, request: Request<proto::GetRequest>) -> Reply<proto::GetResponse> {
         let (caller, request) = open(request);
-        self.check_input(&caller, &request.id).await?;
+        caller.check_input(&self.engine, &request.id).await?;
         let wait = convert::duration("wait", request.wait)?.unwrap_or_default();
         let wait =
             caller.expires.map_or(wait, |expires| wait.min(expires.since(self.engine.now())));
@@ -201,11 +173,11 @@ impl TaskService for Api {
     async fn list(&self, request: Request<proto::ListRequest>) -> Reply<proto::ListResponse> {
         let (caller, request) = open(request);
         let filter = convert::filter(request.filter)?;
-        self.check_listing(&caller, &filter).await?;
+        caller.check_listing(&self.engine, &filter).await?;
         let page = Page::new(request.page_size, &filter)?;
         let before = page.cursor(&request.page_token)?.unwrap_or(Seq::MAX);
         let (mut views, has_more) =
-            self.engine.list(&filter, &caller.scope, before, page.size).await?;
+            self.engine.list(filter, &caller.scope, before, page.size).await?;
         // Cut before payloads and results are read, which might come to gigabytes.
         let bytes = |view: &View| {
             let bodies = view.task.payload_bytes()
@@ -225,8 +197,8 @@ impl TaskService for Api {
 
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Reply<Self::WatchStream> {
         let (caller, request) = open(request);
-        let (views, detail) =
-            (self.engine.watch(required(&request.id)?, &caller.scope).await?, caller.detail(true));
+        let views = self.stepwise(self.engine.watch(required(&request.id)?, &caller.scope).await?);
+        let detail = caller.detail(true);
         self.reply_stream(
             &caller,
             views.map_ok(move |view| proto::WatchResponse {
@@ -252,21 +224,17 @@ impl TaskService for Api {
             .into());
         }
         let detail = caller.detail(false);
-        let responses = self.engine.watch_many(filter, caller.scope.clone(), since).await?.map_ok(
-            move |Update { tasks, resume_time }| {
-                let mut rest: Vec<_> =
-                    tasks.iter().map(|view| convert::task(view, detail)).collect();
-                let mut responses = Vec::new();
-                while responses.is_empty() || !rest.is_empty() {
-                    let tasks =
-                        rest.drain(..fitting(rest.iter().map(Message::encoded_len))).collect();
-                    let resume_time =
-                        resume_time.filter(|_| rest.is_empty()).map(convert::timestamp);
-                    responses.push(Ok(proto::WatchManyResponse { tasks, resume_time }));
-                }
-                stream::iter(responses)
-            },
-        );
+        let updates = self.engine.watch_many(filter, caller.scope.clone(), since).await?;
+        let responses = self.stepwise(updates).map_ok(move |Update { tasks, resume_time }| {
+            let mut rest: Vec<_> = tasks.iter().map(|view| convert::task(view, detail)).collect();
+            let mut responses = Vec::new();
+            while responses.is_empty() || !rest.is_empty() {
+                let tasks = rest.drain(..fitting(rest.iter().map(Message::encoded_len))).collect();
+                let resume_time = resume_time.filter(|_| rest.is_empty()).map(convert::timestamp);
+                responses.push(Ok(proto::WatchManyResponse { tasks, resume_time }));
+            }
+            stream::iter(responses)
+        });
         self.reply_stream(&caller, responses.try_flatten())
     }
 
@@ -281,7 +249,7 @@ impl TaskService for Api {
             .await?;
         self.reply_stream(
             &caller,
-            log.map_ok(|(attempt, text)| proto::ReadLogResponse { attempt, text }),
+            self.stepwise(log).map_ok(|(attempt, text)| proto::ReadLogResponse { attempt, text }),
         )
     }
 
@@ -290,7 +258,7 @@ impl TaskService for Api {
         request: Request<proto::DownloadRequest>,
     ) -> Reply<Self::DownloadStream> {
         let (caller, request) = open(request);
-        self.check_input(&caller, &request.id).await?;
+        caller.check_input(&self.engine, &request.id).await?;
         let task =
             self.engine.find(required(&request.id)?, &caller.scope, Results::Without).await?;
         let chunks = self.engine.download(&task, &request.name, request.offset).await?;
@@ -360,7 +328,9 @@ impl TaskService for Api {
                     format!("&id={}", convert::path_segment(&id)),
                 )
             }
-            Target::Filter(filter) if filter.names_an_owner() => (filter, String::new()),
+            Target::Filter(filter) if filter.names_an_owner() => {
+                (self.engine.pin_parent(filter).await?, String::new())
+            }
             Target::Filter(_) => {
                 return Err(Refusal::invalid(
                     "filter",

@@ -10,6 +10,7 @@ use super::{
     Counts, Ledger, Name, QueueSettings, Refusal, Seq, Shelf, Stand, State, Task, Time, WorkerId,
     backlog::Backlog,
 };
+use crate::limits;
 
 #[derive(Debug, Default)]
 pub struct Board {
@@ -144,6 +145,12 @@ impl Board {
 
     pub fn settings(&self, queue: &str) -> Option<&QueueSettings> {
         self.ledger.queues.get(queue).map(|queue| &queue.settings)
+    }
+
+    /// How long a queue's finished tasks are kept.
+    pub fn retention(&self, queue: &str) -> Duration {
+        let own = self.settings(queue).and_then(|settings| settings.retention);
+        own.or(self.ledger.retention.get(&()).copied()).unwrap_or(limits::RETENTION)
     }
 
     /// Creates a queue or changes its settings.

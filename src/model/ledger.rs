@@ -44,6 +44,8 @@ pub struct Ledger {
     pub receipts: Book<Name, String>,
     /// For each queue, the finished tasks that were removed or reopened, and so left its tallies.
     pub departed: Book<Name, Counts>,
+    /// How long finished tasks are kept in queues that do not say, as last configured on any node.
+    pub retention: Book<(), Duration>,
 }
 
 /// Where the service's history has got to.
@@ -106,7 +108,7 @@ impl Entry {
 
 impl Ledger {
     /// A book's place here is its number in the store, so add only at the end.
-    fn books(&mut self) -> [&mut dyn Pages; 15] {
+    fn books(&mut self) -> [&mut dyn Pages; 16] {
         [
             &mut self.head,
             &mut self.queues,
@@ -123,6 +125,7 @@ impl Ledger {
             &mut self.constants,
             &mut self.receipts,
             &mut self.departed,
+            &mut self.retention,
         ]
     }
 

@@ -80,12 +80,4 @@ impl Refusal {
     pub fn is_full(&self) -> bool {
         matches!(self, Refusal::QueueFull { .. } | Refusal::KeyFull { .. })
     }
-
-    /// Whether it says something of the service rather than of the request.
-    pub fn is_outage(&self) -> bool {
-        matches!(
-            self,
-            Refusal::ShuttingDown | Refusal::DatabaseUnavailable(_) | Refusal::Overloaded
-        )
-    }
 }

@@ -26,12 +26,19 @@ pub(crate) fn failed(error: impl Into<Box<dyn std::error::Error + Send + Sync>>)
 pub struct Server {
     config: Config,
     handlers: Handlers,
+    is_configured: bool,
 }
 
 impl Server {
     /// A server that runs `echo`, `sleep`, and the kinds to which `config` gives a command or a URL.
     pub fn new(config: Config) -> Server {
-        Server { config, handlers: Handlers::new().with_built_in() }
+        Server { config, handlers: Handlers::new().with_built_in(), is_configured: true }
+    }
+
+    /// For a start with no configuration file, which must not undo the retention and the schedules
+    /// that the last one set.
+    pub(crate) fn unconfigured(self) -> Server {
+        Server { is_configured: false, ..self }
     }
 
     /// Runs these Rust functions in place of `echo` and `sleep`, which
@@ -40,7 +47,8 @@ impl Server {
         Server { handlers, ..self }
     }
 
-    /// Refuses what [`start`](Self::start) would refuse in the configuration, opening nothing.
+    /// Refuses what [`start`](Self::start) would refuse in the configuration itself. It opens no
+    /// port, database or certificate.
     pub fn check(config: &Config) -> Result<(), ServerError> {
         Plan::new(config)?;
         Worker::check(config).map_err(failed)
@@ -48,7 +56,7 @@ impl Server {
 
     /// Opens the database, applies the configuration, and serves in the background.
     pub async fn start(self) -> Result<RunningServer, ServerError> {
-        let Server { config, handlers } = self;
+        let Server { config, handlers, is_configured } = self;
         Worker::check(&config).map_err(failed)?;
         let Plan { location, settings, queues, schedules, intake } = Plan::new(&config)?;
         let listener = Listener::bind(&config).await.map_err(failed)?;
@@ -63,15 +71,17 @@ impl Server {
         let started = async {
             engine.check_file_store().await.map_err(failed)?;
             engine.apply_queues(queues).await.map_err(failed)?;
-            engine
-                .drop_schedules_but(config.schedules.keys().cloned().collect())
-                .await
-                .map_err(failed)?;
+            if is_configured {
+                let kept = config.schedules.keys().cloned().collect();
+                engine.drop_schedules_but(kept).await.map_err(failed)?;
+                engine.apply_retention(config.retention).await.map_err(failed)?;
+            }
             for schedule in schedules {
                 let place = format!("schedules.{}", schedule.name);
                 engine.apply_schedule(schedule).await.map_err(|refusal| at(place, refusal))?;
             }
             let running = RunningServer::serve(engine.clone(), listener, handlers, &config).await?;
+            engine.start_pruning();
             intake.start(&engine);
             Ok(running)
         };

@@ -53,7 +53,6 @@ impl Plan {
             lease: config.lease,
             stop_grace: config.stop_grace,
             keepalive: config.keepalive,
-            retention: config.retention,
             kinds: kinds.collect::<Result<_, _>>()?,
             describe: convert::describe,
         };

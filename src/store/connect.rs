@@ -222,6 +222,13 @@ async fn migrate(target: &Target) -> Result<(), OpenError> {
     if let Some(lock) = target.dialect().migration_lock() {
         connection.execute_unprepared(lock).await?;
     }
+    if let Some(sql) = target.dialect().unsynced_commits()
+        && connection.query_one_raw(target.dialect().statement(sql)).await?.is_some()
+    {
+        tracing::warn!(
+            "set innodb_flush_log_at_trx_commit = 1, or a crash of the database can lose tasks"
+        );
+    }
     let known = Migrator::migrations();
     let applied = Migrator::get_migration_models(&connection).await?;
     if let Some(unknown) =

@@ -222,6 +222,13 @@ impl Dialect {
         [all, if is_writer { writer } else { "" }].concat()
     }
 
+    /// Gives a row if the database acknowledges commits before it syncs them, which only on MySQL a
+    /// session cannot put right.
+    pub fn unsynced_commits(self) -> Option<Sql> {
+        let text = "SELECT 1 FROM DUAL WHERE @@innodb_flush_log_at_trx_commit IN (0, 2)";
+        (self == Dialect::MySql).then(|| Sql::new(text, []))
+    }
+
     /// Keeps nodes that start together from migrating together, until the connection closes.
     pub fn migration_lock(self) -> Option<&'static str> {
         match self {

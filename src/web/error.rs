@@ -30,7 +30,10 @@ pub(super) fn refusal(code: Code, reason: &str, message: impl Into<String>) -> S
 
 /// A request that cannot be read.
 pub(super) fn invalid(message: impl Into<String>) -> Status {
-    refusal(Code::InvalidArgument, "INVALID_FIELD", message)
+    let message = message.into();
+    let mut details = ErrorDetails::with_error_info("INVALID_FIELD", ERROR_DOMAIN, []);
+    details.add_bad_request_violation("request", &message);
+    Status::with_error_details(Code::InvalidArgument, message, details)
 }
 
 /// What an HTTP caller or a WebSocket is told of `status`.

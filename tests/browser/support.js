@@ -2,8 +2,10 @@
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -37,8 +39,23 @@ secret = "a-token-that-only-submits"
 roles = ["submit"]
 `;
 
+/** A free port below those that the kernel gives out, so that nothing takes it during a restart. */
+async function lastingPort() {
+  for (;;) {
+    const port = randomInt(27_000, 32_000);
+    const probe = createServer().listen(port, "127.0.0.1");
+    try {
+      await once(probe, "listening");
+    } catch {
+      continue;
+    }
+    await once(probe.close(), "close");
+    return port;
+  }
+}
+
 export class Server {
-  url = "http://127.0.0.1:0";
+  url;
   log = "";
 
   constructor(dir) {
@@ -47,6 +64,7 @@ export class Server {
 
   /** Starts it, on the same port as before if it has run before. */
   async start() {
+    this.url ??= `http://127.0.0.1:${await lastingPort()}`;
     const flags = ["--config", "taskyard.toml", "--listen", new URL(this.url).host];
     const options = { cwd: this.dir, env: { PATH: process.env.PATH } };
     this.process = spawn(process.env.TASKYARD_BINARY, ["serve", ...flags], options);
@@ -57,7 +75,6 @@ export class Server {
       this.exited,
     ]);
     assert.match(String(line), /^listening on /, this.log);
-    this.url = line.replace("listening on ", "http://");
   }
 
   async kill() {

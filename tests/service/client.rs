@@ -63,7 +63,7 @@ async fn a_stream_of_tasks_carries_on_through_a_restart_and_doubles_none() {
     let spec = |number: usize| TaskSpec::new(if number == 7 { "" } else { "job" });
     let mut answers = pin!(client.submit_stream(stream::iter(0..6_000).map(spec)));
     let mut all: Vec<_> = answers.as_mut().take(10).try_collect().await.unwrap();
-    node.restart_in_place().await;
+    node.restart().await;
     all.extend(within("the answers", answers.try_collect::<Vec<_>>()).await.unwrap());
 
     assert_eq!(all.remove(7).refusal.unwrap().reason, "INVALID_FIELD");
@@ -82,8 +82,7 @@ async fn a_watch_resumes_after_a_restart_and_never_goes_backwards() {
 
     node.kill().await;
     let rest = within("the rest of the watch", watch.try_collect::<Vec<_>>());
-    let (rest, released, ()) =
-        tokio::join!(rest, client.release(&task.id), node.restart_in_place());
+    let (rest, released, ()) = tokio::join!(rest, client.release(&task.id), node.restart());
     released.unwrap();
     seen.extend(rest.unwrap());
     assert!(seen.is_sorted_by(|a, b| a.revision < b.revision || a.wait_reason != b.wait_reason));

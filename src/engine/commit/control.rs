@@ -124,7 +124,7 @@ impl Commit {
         let mut kept = Vec::new();
         for (ended, seq) in tasks {
             let Some(task) = self.task(seq) else { continue };
-            let retention = self.engine.retention(&self.board, task.queue());
+            let retention = self.board.retention(task.queue());
             let has_expired = task.ended().is_some_and(|ended| ended + retention <= self.now);
             if has_expired && unless_fatal(self.check_removable(seq).await)?.is_ok() {
                 self.remove(seq);

@@ -102,6 +102,12 @@ impl Commit {
         if self.named(&id).is_some() {
             return Ok(id);
         }
+        // A step that has outlived its group would pass for a duplicate, and so not run.
+        if let Some(step) = drafts.iter().find_map(|draft| self.named(&draft.spec.id)) {
+            let problem =
+                format!("task {:?} is left of an earlier firing; delete it first", step.id());
+            return Err(Refusal::TaskInUse(problem));
+        }
         let group = match self.submit_batch(&mut drafts, &Submitter::default(), None).await {
             Ok(accepted) => accepted[0].seq,
             Err(Refused::Other(refusal)) => return Err(refusal),

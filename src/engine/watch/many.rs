@@ -188,6 +188,7 @@ impl Engine {
         scope: Scope,
         since: Option<Time>,
     ) -> Result<impl Stream<Item = Result<Update>> + use<>> {
+        let filter = self.pin_parent(filter).await?;
         // Or other nodes' commits from before the call would arrive as news.
         drop(self.fresh_board().await?);
         let topic =

@@ -17,13 +17,15 @@ use crate::{
 
 /// A parent changes with every commit that touches a child.
 const PARENT_INTERVAL: Duration = Duration::from_millis(100);
+/// A watch ends at the first, so only a reader that has stopped lets a slot see many.
+const ENDS_KEPT: usize = 16;
 
 /// The latest that is known of a watched id.
 #[derive(Clone, Default)]
 pub struct Slot {
     latest: Option<Arc<Task>>,
-    /// Kept apart, so that a Retry cannot hide it from a slow reader.
-    ended: Option<Arc<Task>>,
+    /// Its final states, oldest first. Kept apart, so that a Retry cannot hide one from a slow reader.
+    ends: Vec<Arc<Task>>,
     removed: Option<Seq>,
     /// How often changes may have been missed.
     doubts: u64,
@@ -33,7 +35,8 @@ impl Slot {
     pub(super) fn take(&mut self, change: &Change) {
         let was_final = change.before.is_some_and(|before| before.state().is_final());
         if change.task.is_final() && !was_final {
-            self.ended = Some(change.task.clone());
+            self.ends.truncate(ENDS_KEPT - 1);
+            self.ends.push(change.task.clone());
         }
         match change.removed {
             true => self.removed = Some(change.task.seq),
@@ -77,8 +80,10 @@ impl Following {
         let slot = self.slot.borrow_and_update().clone();
         let is_same =
             |task: &Arc<Task>| task.seq == known.seq && task.revision() >= known.revision();
-        if let Some(ended) =
-            slot.ended.filter(|ended| is_same(ended) && ended.revision() > known.revision())
+        if let Some(ended) = slot
+            .ends
+            .into_iter()
+            .find(|ended| is_same(ended) && ended.revision() > known.revision())
         {
             return Ok(ended);
         }
@@ -141,7 +146,7 @@ impl Engine {
     ) -> Result<impl Stream<Item = Result<View>> + use<>> {
         let following = self.follow(id);
         let task = self.find(id, scope, Results::With).await?;
-        Ok(following.stream(self.fresh_view(task).await?))
+        Ok(following.stream(self.fresh_view(task).await))
     }
 
     /// Waits up to `wait` for a task to be final, and gives it as it is then.

@@ -1,5 +1,6 @@
 //! Who a caller is, and what it may do.
 
+mod inputs;
 mod share;
 
 use std::{

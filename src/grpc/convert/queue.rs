@@ -1,5 +1,7 @@
 //! Queues and their settings.
 
+use std::time::Duration;
+
 use prost_types::FieldMask;
 
 use super::{
@@ -34,7 +36,7 @@ pub fn queue_settings(settings: proto::QueueSettings) -> Result<QueueSettings> {
             .map(rate)
             .transpose()
             .map_err(|refusal| refusal.within("key_rate"))?,
-        retention: duration("retention", settings.retention)?,
+        retention: positive("retention", settings.retention)?,
         key_capacity: limit("key_capacity", settings.key_capacity, 1)?,
     })
 }
@@ -53,9 +55,13 @@ fn limit<T: Into<u64> + Copy>(field: &str, value: Option<T>, least: u64) -> Resu
 
 fn rate(rate: proto::Rate) -> Result<Rate> {
     limit("limit", Some(rate.limit), 1)?;
-    match duration("per", rate.per)? {
-        Some(per) if per.is_zero() => Err(Refusal::invalid("per", "is zero")),
-        per => Ok(Rate { limit: rate.limit, per, burst: rate.burst }),
+    Ok(Rate { limit: rate.limit, per: positive("per", rate.per)?, burst: rate.burst })
+}
+
+fn positive(field: &str, value: Option<prost_types::Duration>) -> Result<Option<Duration>> {
+    match duration(field, value)? {
+        Some(Duration::ZERO) => Err(Refusal::invalid(field, "is zero")),
+        value => Ok(value),
     }
 }
 

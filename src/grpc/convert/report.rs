@@ -140,7 +140,7 @@ fn assignment(
         labels: spec.labels.clone(),
         payload: (!payload.is_unset()).then(|| payload.into()),
         checkpoint: checkpoint.map(Into::into),
-        timeout: placement.timeout.map(span),
+        timeout: placement.timeout.or(spec.timeout).map(span),
         depends_on: spec.depends_on.clone(),
         traceparent: definition.traceparent.to_string(),
         has_children,

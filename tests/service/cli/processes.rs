@@ -43,6 +43,24 @@ async fn flags_beat_variables_which_beat_the_file() {
 }
 
 #[tokio::test]
+async fn a_start_with_no_file_undoes_nothing_of_the_last_one() {
+    let config = "retention = '1ms'\nqueues.kept.retention = '1h'
+        schedules.filed = { cron = '@yearly', paused = true, tasks = [{ kind = 'echo' }] }";
+    let mut node = Database::sqlite().serve(config).await;
+    node.run(msg! {"id": "kept", "kind": "echo", "queue": "kept"}).await;
+    node.terminate().await;
+
+    let mut serve = taskyard();
+    serve.args(["serve", "--listen", &node.address.to_string(), "--data-dir"]).arg(node.data_dir());
+    let _server = start(&mut serve).await;
+    let api = Api::new(node.address);
+    assert!(api.try_get_schedule(msg! {"name": "filed"}).await.unwrap().schedule.unwrap().paused());
+    api.submit(msg! {"id": "pruned", "kind": "echo"}).await;
+    eventually("the file's retention", async || !api.exists("pruned").await).await;
+    assert!(api.exists("kept").await);
+}
+
+#[tokio::test]
 async fn check_refuses_what_serve_would() {
     let folder = tempfile::tempdir().unwrap();
     let check = async |text: &str| {

@@ -51,6 +51,8 @@ async fn an_error_is_one_line_that_names_the_cause() {
     shell.pipe("submit echo -", vec![b'x'; 2 << 20]).await.fails_with("1 MiB");
     shell.run("submit --file missing.jsonl").await.fails_with("cannot read missing.jsonl");
     shell.run("cancel").await.fails_with("give a task's id, or a filter");
+    shell.run("delete --parent=").await.fails_with("--parent is empty");
+    shell.run("cancel --key= --state queued").await.fails_with("--key is empty");
     shell.run("queue clear exprots").await.fails_with("exprots");
     shell.run("list --server ftp://host").await.fails_with("is not a server's address");
     shell.node.kill().await;
@@ -190,4 +192,13 @@ async fn get_shows_a_groups_progress_and_a_tasks_dependencies() {
             .await
             .contains("Depends on ID KIND STATE PROGRESS AFTER extract echo succeeded")
     );
+}
+
+#[tokio::test]
+async fn flags_fill_in_the_part_of_a_retry_policy_that_a_line_leaves_out() {
+    let shell = Shell::new("").await;
+    let line = r#"{"id": "a", "kind": "job", "retry": {"initialBackoff": "5s"}}"#;
+    shell.pipe("submit --file - --max-attempts 1 --initial-backoff 1500ms", line).await.ok();
+    let retry = shell.node.get("a").await.spec.unwrap().retry;
+    assert_eq!(retry, Some(msg! {"max_attempts": 1, "initial_backoff": "5s"}));
 }

@@ -66,6 +66,7 @@ async fn waiting_producers_are_served_in_order(db: Database) {
     node.batch([job("a"), job("b")]).await;
     let mut large = pin!(node.batch([job("c"), job("d")]));
     tokio::time::timeout(ms(500), &mut large).await.expect_err("the batch waits");
+    node.barrier().await;
     let mut small = pin!(node.submit(job("e")));
     tokio::time::timeout(ms(100), &mut small).await.expect_err("the task waits");
 
@@ -84,14 +85,14 @@ async fn a_waiting_producer_is_refused_before_its_deadline(db: Database) {
     let node = db.serve(&format!("{ROOM_FOR_TWO}when_full = 'wait'")).await;
     node.batch([job("a"), job("b")]).await;
     let mut request = Request::new(SubmitRequest { task: Some(job("late")) });
-    request.set_timeout(ms(3000));
+    request.set_timeout(ms(8000));
     let began = std::time::Instant::now();
     full(node.client.tasks().submit(request).await, "QUEUE_FULL");
-    assert!(began.elapsed() > ms(1500));
+    assert!(began.elapsed() > ms(4000));
 
     // Neither that producer nor one that hangs up keeps its place.
     tokio::time::timeout(ms(100), node.submit(job("gone"))).await.expect_err("the task waits");
-    tokio::time::sleep(ms(200)).await;
+    node.barrier().await;
     node.cancel("a").await;
     node.submit(job("next")).await;
     assert!(!node.exists("late").await && !node.exists("gone").await);

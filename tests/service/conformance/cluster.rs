@@ -62,9 +62,9 @@ async fn a_queues_limit_holds_across_nodes(db: Database) {
 
 on_server_databases!(a_worker_moves_from_a_dead_node_with_its_attempts);
 async fn a_worker_moves_from_a_dead_node_with_its_attempts(db: Database) {
-    let [mut a, b, c] = db.cluster("lease = '2s'").await;
+    let [mut a, b, c] = db.cluster("lease = '5s'").await;
     let mut worker = a.worker("job", 1).await;
-    a.batch([job("t"), msg! {"id": "later", "kind": "echo", "delay": "3s"}]).await;
+    a.batch([job("t"), msg! {"id": "later", "kind": "echo", "delay": "7s"}]).await;
     let attempt = worker.next().await;
     a.kill().await;
 
@@ -83,6 +83,12 @@ async fn a_frozen_node_holds_up_no_other_and_overwrites_nothing(db: Database) {
     b.wait_for_counts("default", |counts| counts.succeeded > 0).await;
     // It is all but always in a commit, and so is frozen with the database's locks in hand.
     a.freeze();
+    for node in [&b, &c] {
+        eventually("the lock", async || {
+            node.try_update_queue(msg! {"name": "default"}).await.is_ok()
+        })
+        .await;
+    }
     let _other = eager_worker(&[&c], 200);
     assert_eq!(b.drained("default").await, msg! {"succeeded": 2000});
     let before = b.list(msg! {}).await;

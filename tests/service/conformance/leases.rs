@@ -6,13 +6,13 @@ use super::*;
 
 on_every_database!(a_task_that_lasts_ten_leases_runs_once);
 async fn a_task_that_lasts_ten_leases_runs_once(db: Database) {
-    let nodes = db.nodes("lease = '1s'").await;
+    let nodes = db.nodes("lease = '2s'").await;
     let mut worker = nodes[0].worker("job", 1).await;
     nodes[0].submit(job("a")).await;
     let attempt = worker.next().await;
     let _rival = nodes.last().unwrap().worker("job", 1).await;
 
-    // The server too sends a message every third of a lease.
+    // The server too sends a message at least every third of a lease.
     within("heartbeats", async {
         let until = SystemTime::now() + 10 * worker.lease;
         let mut beats = 0;

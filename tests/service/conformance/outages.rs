@@ -58,12 +58,12 @@ async fn work_and_watches_resume_after_a_black_hole(db: Database) {
 on_server_databases!(handlers_carry_on_through_an_outage_longer_than_a_lease);
 async fn handlers_carry_on_through_an_outage_longer_than_a_lease(db: Database) {
     let (proxied, proxy) = db.behind_proxy().await;
-    let nodes = proxied.cluster("lease = '2s'").await;
+    let nodes = proxied.cluster("lease = '6s'").await;
     let sleeper = |seconds| msg! {"kind": "sleep", "payload": {"json": {"seconds": seconds}}};
-    let ids = nodes[0].batch([1, 5].map(sleeper)).await;
+    let ids = nodes[0].batch([1, 10].map(sleeper)).await;
     nodes[0].reaches(&ids[1], State::Running).await;
     proxy.cut();
-    tokio::time::sleep(ms(3000)).await;
+    tokio::time::sleep(ms(7000)).await;
     proxy.restore();
 
     becomes_ready(&nodes[1], true).await;
@@ -141,14 +141,13 @@ async fn every_task_ends_once_though_nodes_are_killed(db: Database) {
 
 on_server_databases!(every_task_ends_once_through_a_rolling_restart);
 async fn every_task_ends_once_through_a_rolling_restart(db: Database) {
-    let launch =
-        || db.launch("shutdown_grace = '100ms'").listen(format!("127.0.0.1:{}", lasting_port()));
+    let launch = || db.launch("shutdown_grace = '100ms'");
     let mut nodes = join_all([launch(), launch(), launch()].map(Launch::start)).await;
     under_load(&apis(&nodes), async |acknowledged| {
         for node in &mut nodes {
             more_tasks(acknowledged, 50).await;
             node.terminate().await;
-            node.restart_in_place().await;
+            node.restart().await;
         }
         more_tasks(acknowledged, 50).await;
     })

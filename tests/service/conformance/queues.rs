@@ -49,6 +49,7 @@ async fn bad_settings_are_refused_by_name(db: Database) {
         ("rate", msg! {"rate": {"limit": 1, "per": "0s"}}),
         ("keep_alive", msg! {"keep_alive": "-1s"}),
         ("retention", msg! {"retention": "320000000s"}),
+        ("retention", msg! {"retention": "0s"}),
     ] {
         let request = msg! {"name": "q", "allow_missing": true};
         let request = UpdateQueueRequest { settings: Some(settings), ..request };

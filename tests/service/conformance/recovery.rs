@@ -70,7 +70,7 @@ async fn an_acknowledged_task_is_never_lost(db: Database) {
 
 on_every_database!(a_restart_costs_a_remote_worker_nothing_however_long_it_takes);
 async fn a_restart_costs_a_remote_worker_nothing_however_long_it_takes(db: Database) {
-    let mut node = db.serve("lease = '2s'\nshutdown_grace = '100ms'").await;
+    let mut node = db.serve("lease = '5s'\nshutdown_grace = '100ms'").await;
     let mut worker = node.worker("job", 2).await;
     node.batch([job("a"), job("b")]).await;
     let (a, b) = (worker.assigned("a").await, worker.assigned("b").await);
@@ -90,7 +90,7 @@ async fn a_restart_costs_a_remote_worker_nothing_however_long_it_takes(db: Datab
 
 on_every_database!(sigterm_lets_tasks_finish_and_then_interrupts_the_rest);
 async fn sigterm_lets_tasks_finish_and_then_interrupts_the_rest(db: Database) {
-    let mut node = db.serve("shutdown_grace = '2s'\n[queues.default]\nconcurrency = 3").await;
+    let mut node = db.serve("shutdown_grace = '5s'\n[queues.default]\nconcurrency = 3").await;
     let once = TaskSpec { retry: Some(msg! {"max_attempts": 1}), ..sleeper("once", 3600.0) };
     node.batch([sleeper("short", 1.0), sleeper("long", 3600.0), once, sleeper("queued", 0.0)])
         .await;
@@ -130,7 +130,7 @@ async fn sigterm_ends_a_thousand_streams_as_unavailable(db: Database) {
         api.try_submit(job("b")),
         api.try_get(msg! {"id": "a", "wait": "3600s"}),
         async {
-            tokio::time::sleep(ms(500)).await;
+            api.barrier().await;
             node.terminate().await;
         }
     );

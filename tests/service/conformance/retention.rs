@@ -7,7 +7,8 @@ async fn finished_tasks_go_after_their_queues_retention(db: Database) {
     let node = db.serve("retention = '1s'\n[queues.kept]\nretention = '1h'").await;
     node.submit(job("unfinished")).await;
     node.run(msg! {"id": "kept", "kind": "echo", "queue": "kept"}).await;
-    let task = node.run(msg! {"id": "pruned", "kind": "echo"}).await;
+    let watch = node.try_submit_and_watch(msg! {"task": {"id": "pruned", "kind": "echo"}}).await;
+    let task = rest(watch.unwrap()).await.unwrap().pop().unwrap().task.unwrap();
 
     eventually("pruning", async || !node.exists("pruned").await).await;
     assert!(SystemTime::now() >= time(task.end_time) + ms(990));
@@ -54,4 +55,45 @@ async fn a_queue_still_counts_the_finishes_of_tasks_that_are_gone(db: Database) 
     node.batch((0..3).map(|_| msg! {"kind": "echo"})).await;
     node.wait_for_counts("default", |counts| *counts == Counts::default()).await;
     assert_eq!(node.queue("default").await.finished, Some(msg! {"succeeded": 3}));
+}
+
+#[tokio::test]
+async fn a_start_prunes_nothing_before_its_queues_are_configured() {
+    let mut node = Database::sqlite().serve("[queues.audit]").await;
+    node.run(msg! {"id": "kept", "kind": "echo", "queue": "audit"}).await;
+    node.run(msg! {"id": "pruned", "kind": "echo"}).await;
+    node.launch.config = "retention = '1ms'\n[queues.audit]\nretention = '365d'".into();
+    node.restart().await;
+    eventually("pruning", async || !node.exists("pruned").await).await;
+    assert!(node.exists("kept").await);
+}
+
+on_every_database!(a_parent_inherits_no_children_from_an_earlier_one_of_its_id);
+async fn a_parent_inherits_no_children_from_an_earlier_one_of_its_id(db: Database) {
+    let node = db.serve("retention = '1ms'\n[queues.kept]\nretention = '1h'").await;
+    let child = |id: &str| msg! {"id": id, "kind": "echo", "queue": "kept", "parent_id": "p"};
+    node.batch([child("old"), msg! {"id": "p", "kind": "group"}]).await;
+    eventually("the parent to go", async || !node.exists("p").await).await;
+    assert_eq!(ids(&node.list(msg! {"parent_id": "p"}).await), ["old"]);
+
+    node.batch([child("new"), msg! {"id": "p", "kind": "group", "queue": "kept"}]).await;
+    node.finished("p").await;
+    assert_eq!(ids(&node.list(msg! {"parent_id": "p"}).await), ["new"]);
+    assert_eq!(node.try_delete(msg! {"filter": {"parent_id": "p"}}).await.unwrap().count, 1);
+    assert!(node.exists("old").await);
+}
+
+on_every_database!(a_firing_that_is_partly_pruned_is_not_fired_again_in_part);
+async fn a_firing_that_is_partly_pruned_is_not_fired_again_in_part(db: Database) {
+    let config = "retention = '1ms'\nqueues.kept.retention = '1h'
+        [schedules.s]
+        cron = '@yearly'
+        tasks = [{ id = 'a', kind = 'echo' }, { id = 'b', kind = 'echo', queue = 'kept' }]";
+    let node = db.serve(config).await;
+    let trigger =
+        async || node.try_trigger(msg! {"name": "s", "due_time": "2030-01-01T00:00:00Z"}).await;
+    let firing = trigger().await.unwrap().task_id;
+    eventually("the group to go", async || !node.exists(&firing).await).await;
+    refused(trigger().await, Code::FailedPrecondition, "TASK_IN_USE");
+    assert!(!node.exists(&firing).await);
 }

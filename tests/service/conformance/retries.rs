@@ -50,7 +50,7 @@ async fn by_default_a_task_has_three_attempts_a_second_apart(db: Database) {
 
     node.submit(job("b")).await;
     let attempt = worker.next().await;
-    let (task, ()) = tokio::join!(node.reaches("b", State::Waiting), worker.fail(&attempt));
+    let task = node.after("b", worker.fail(&attempt), |task| task.state() == State::Waiting).await;
     assert_eq!(
         (task.wait_reason(), &task.outcome, task.end_time),
         (WaitReason::Backoff, &None, None)

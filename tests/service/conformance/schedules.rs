@@ -164,7 +164,7 @@ async fn a_firing_is_skipped_while_the_last_is_unfinished(db: Database) {
 on_every_database!(only_the_latest_time_missed_in_downtime_is_made_up);
 async fn only_the_latest_time_missed_in_downtime_is_made_up(db: Database) {
     let mut node = db.serve("").await;
-    let latest = UNIX_EPOCH.elapsed().unwrap().as_secs() + 4;
+    let latest = UNIX_EPOCH.elapsed().unwrap().as_secs() + 7;
     let cron = format!("{},{} * * * * *", (latest - 1) % 60, latest % 60);
     put(&node, msg! {"name": "paused", "cron": cron, "paused": true}).await;
     put(&node, msg! {"name": "skipping", "cron": cron, "skip_missed": true}).await;

@@ -76,6 +76,27 @@ async fn a_worker_reads_only_what_its_running_assignments_depend_on(db: Database
     work.try_get(msg! {"id": "a"}).await.unwrap_err();
 }
 
+on_every_database!(a_worker_is_never_given_part_of_its_inputs);
+async fn a_worker_is_never_given_part_of_its_inputs(db: Database) {
+    let narrow = "narrow = { secret = 'narrow', roles = ['work'], queues = ['other'] }";
+    let node = db.serve(&format!("{TOKENS}\n{narrow}")).await;
+    let (admin, narrow) = (node.with_token("admin"), node.with_token("narrow"));
+    let child = |queue: &str| msg! {"kind": "echo", "queue": queue, "parent_id": "p"};
+    let dependency = msg! {"id": "d", "kind": "echo", "queue": "private"};
+    let parent = in_queue("other", job_after("p", &["d"]));
+    admin.batch([dependency, parent, child("other"), child("private")]).await;
+    let mut worker = narrow.worker("job", 1).await;
+    worker.next().await;
+
+    for reply in [
+        narrow.try_get(msg! {"id": "d"}).await.map(drop),
+        narrow.try_list(msg! {"filter": {"parent_id": "p"}}).await.map(drop),
+    ] {
+        let status = refused(reply, Code::PermissionDenied, "NOT_ALLOWED");
+        assert!(status.message().contains("outside this token's queues"), "{status}");
+    }
+}
+
 on_every_database!(a_worker_id_is_bound_to_its_token);
 async fn a_worker_id_is_bound_to_its_token(db: Database) {
     let node = db.serve(TOKENS).await;
@@ -164,7 +185,7 @@ async fn a_share_is_bounded_by_its_time_and_its_maker(db: Database) {
     invalid(outsider.try_share(msg! {"id": "other", "ttl": "2592001s"}).await, "ttl");
 
     let brief = node
-        .with_token(&outsider.try_share(msg! {"id": "other", "ttl": "2s"}).await.unwrap().token);
+        .with_token(&outsider.try_share(msg! {"id": "other", "ttl": "5s"}).await.unwrap().token);
     let watch = brief.try_watch(msg! {"id": "other"}).await.unwrap();
     refused(rest(watch).await, Code::Unauthenticated, "BAD_TOKEN");
     refused(brief.try_get(msg! {"id": "other"}).await, Code::Unauthenticated, "BAD_TOKEN");

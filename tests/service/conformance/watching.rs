@@ -40,14 +40,39 @@ async fn a_watch_shows_each_step_and_ends_with_the_task(db: Database) {
 on_every_database!(a_slow_reader_never_skips_a_final_state);
 async fn a_slow_reader_never_skips_a_final_state(db: Database) {
     let node = db.serve("").await;
-    node.submit(job("a")).await;
-    let stream = node.try_watch(msg! {"id": "a"}).await.unwrap();
+    let labels = (0..32).map(|name| (format!("{name:255}"), "x".repeat(255))).collect();
+    node.submit(TaskSpec { labels, ..job("a") }).await;
+    let stream = Api::slow(node.address).try_watch(msg! {"id": "a"}).await.unwrap();
+    // Revisions enough to fill what the server buffers for one stream.
+    let mut worker = node.worker("job", 1).await;
+    for _ in 0..8 {
+        let attempt = worker.next().await;
+        worker.finish(&attempt, msg! {"snooze": {}}).await;
+    }
+    let attempt = worker.next().await;
     node.cancel("a").await;
+    worker.fail(&attempt).await;
+    drop(worker);
     node.retry("a").await;
     let _worker = eager_worker(&[&node], 1);
     node.finished("a").await;
     let last = rest(stream).await.unwrap().pop().unwrap();
     assert_eq!(last.task.unwrap().state(), State::Cancelled);
+}
+
+on_every_database!(a_reader_that_stops_holds_no_database_connection);
+async fn a_reader_that_stops_holds_no_database_connection(db: Database) {
+    let node = db.serve("").await;
+    // The opening set takes a query for each kind, and each answer is more than the window.
+    let title = "x".repeat(255);
+    node.batch((0..20).map(|kind| msg! {"kind": format!("kind-{kind}"), "title": title})).await;
+    node.try_cancel(msg! {"filter": {"queue": "default"}}).await.unwrap();
+    let (slow, mut stopped) = (Api::slow(node.address), Vec::new());
+    for _ in 0..50 {
+        let request = msg! {"finished_since": "2020-01-01T00:00:00Z"};
+        stopped.push(slow.try_watch_many(request).await.unwrap());
+        assert_eq!(node.list(msg! {}).await.len(), 20);
+    }
 }
 
 on_every_database!(quiet_streams_keep_sending);
@@ -126,7 +151,7 @@ impl View {
     async fn read_until(&mut self, wanted: impl Fn(&Self) -> bool) {
         while !wanted(self) {
             let message = next(&mut self.stream).await;
-            self.resume_time = message.resume_time;
+            self.resume_time = message.resume_time.or(self.resume_time);
             for task in message.tasks {
                 if self.tasks.get(&task.id).is_none_or(|known| known.revision < task.revision) {
                     self.tasks.insert(task.id.clone(), task);

@@ -162,7 +162,7 @@ impl Member {
                 (db, Some(proxy))
             }
         };
-        let node = db.launch(config).listen(format!("127.0.0.1:{}", lasting_port())).start().await;
+        let node = db.launch(config).start().await;
         Member { front: Proxy::start(node.address).await, node, back }
     }
 

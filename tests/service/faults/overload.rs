@@ -5,8 +5,11 @@
 use std::io::Write;
 
 use bytes::Bytes;
-use futures::{StreamExt, future::join_all, stream};
-use taskyard::{Client, client::Transport};
+use futures::{
+    StreamExt,
+    future::{join_all, ready},
+    stream::{self, FuturesUnordered},
+};
 use tonic::{body::Body, codec::CompressionEncoding::Gzip};
 use tower::ServiceExt;
 
@@ -47,96 +50,115 @@ fn is_served<T: std::fmt::Debug>(reply: Result<T, Status>) -> bool {
     is_served
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_flood_of_large_submits_is_stored_or_refused() {
-    survives(async |node| {
-        let request = SubmitBatchRequest { tasks: vec![heavy(""); 12] };
-        let submit = async |_| is_served(Api::new(node.address).try_batch(request.clone()).await);
-        let served = join_all((0..80).map(submit)).await.into_iter().filter(|it| *it).count();
-        assert!(served > 0);
-        assert_eq!(node.queue("default").await.counts.unwrap().queued, 12 * served as u64);
-    })
-    .await;
+async fn large_submits(node: &Node) {
+    node.set_queue("large", msg! {}).await;
+    let request =
+        SubmitBatchRequest { tasks: vec![TaskSpec { queue: "large".into(), ..heavy("") }; 12] };
+    let submit = async |_| is_served(Api::new(node.address).try_batch(request.clone()).await);
+    let served = join_all((0..80).map(submit)).await.into_iter().filter(|it| *it).count();
+    assert_eq!(node.queue("large").await.counts.unwrap().queued, 12 * served as u64);
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn streams_of_large_tasks_into_a_full_queue_wait_or_are_refused() {
-    survives(async |node| {
-        node.set_queue("full", msg! {"concurrency": 1, "capacity": 0}).await;
-        node.submit(msg! {"kind": "idle", "queue": "full"}).await;
-        let request =
-            SubmitStreamRequest { task: Some(TaskSpec { queue: "full".into(), ..heavy("") }) };
-        let produce = async |_| {
-            let requests = stream::iter(vec![request.clone(); 3]);
-            let answers = Api::new(node.address).client.tasks().submit_stream(requests).await;
-            assert!(!is_served(answers.unwrap().into_inner().message().await));
-        };
-        // The server has room for a mebibyte from each of 64.
-        let refusals = stream::iter(0..250).map(produce).buffer_unordered(250).take(250 - 64);
-        within("the rest to be refused", refusals.count()).await;
-    })
-    .await;
+async fn small_submits(node: &Node) {
+    node.set_queue("small", msg! {}).await;
+    let spec: TaskSpec = msg! {"kind": "idle", "queue": "small"};
+    let callers: Vec<_> = (0..4).map(|_| Api::new(node.address)).collect();
+    let calls = callers.iter().cycle().take(setting("TEST_SUBMITS", 4_000) as usize);
+    let calls = calls.map(async |api| is_served(api.try_submit(spec.clone()).await));
+    let served = FuturesUnordered::from_iter(calls).filter(|it| ready(*it)).count().await;
+    assert_eq!(node.queue("small").await.counts.unwrap().queued, served as u64);
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn many_large_uploads_take_turns() {
-    survives(async |node| {
-        let mut worker = node.worker("job", 1).await;
-        node.submit(msg! {"kind": "job"}).await;
-        let attempt = worker.next().await;
-        let data = heavy("").payload.unwrap().as_bytes().to_vec();
-        let piece = UploadRequest { data: data.into(), ..UploadRequest::default() };
-        let upload = async |name: usize| {
-            let first: UploadRequest =
-                msg! {"attempt_id": attempt.attempt_id, "name": name.to_string()};
-            let mut stub = Api::new(node.address).client.workers();
-            eventually("an upload's turn", async || {
-                let pieces =
-                    stream::iter([first.clone()]).chain(stream::repeat(piece.clone()).take(7));
-                let size =
-                    stub.upload(pieces).await.map(|reply| reply.into_inner().file.unwrap().size);
-                is_served(size.inspect(|size| assert_eq!(*size, 7 << 20)))
-            })
-            .await;
-        };
-        join_all((0..100).map(upload)).await;
-    })
-    .await;
+async fn streams_into_a_full_queue(node: &Node) {
+    node.set_queue("full", msg! {"concurrency": 1, "capacity": 0}).await;
+    node.submit(msg! {"kind": "idle", "queue": "full"}).await;
+    let request =
+        SubmitStreamRequest { task: Some(TaskSpec { queue: "full".into(), ..heavy("") }) };
+    let produce = async |_| {
+        let requests = stream::iter(vec![request.clone(); 3]);
+        let answers = Api::new(node.address).client.tasks().submit_stream(requests).await;
+        assert!(!is_served(answers.unwrap().into_inner().message().await));
+    };
+    // The server has room for a mebibyte from each of 64.
+    let refusals = stream::iter(0..250).map(produce).buffer_unordered(250).take(250 - 64);
+    within("the rest to be refused", refusals.count()).await;
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn watchers_that_never_read_hold_up_nobody() {
-    survives(async |node| {
-        let mut worker = node.worker("job", 1).await;
-        node.submit(msg! {"id": "watched", "kind": "job"}).await;
-        let attempt = worker.next().await;
-        // A small window, or the test's own HTTP/2 would do the reading.
-        let endpoint = tonic::transport::Channel::from_shared(node.url("")).unwrap();
-        let channel = endpoint.initial_stream_window_size(256).connect_lazy();
-        let deaf = Api { client: Client::new(Transport::new(channel.clone())), channel };
-        let (one, all): (WatchRequest, _) = (msg! {"id": "watched"}, WatchManyRequest::default());
-        let open =
-            async |_| (deaf.try_watch(one.clone()).await, deaf.try_watch_many(all.clone()).await);
-        let pairs = stream::iter(0..setting("TEST_WATCHERS", 1_200) / 2).map(open).buffered(16);
-        let watchers: Vec<_> = pairs.map(|(one, all)| (one.unwrap(), all.unwrap())).collect().await;
+async fn large_uploads(node: &Node) {
+    let mut worker = node.worker("uploader", 1).await;
+    node.submit(msg! {"kind": "uploader"}).await;
+    let attempt = worker.next().await;
+    let data = heavy("").payload.unwrap().as_bytes().to_vec();
+    let piece = UploadRequest { data: data.into(), ..UploadRequest::default() };
+    let upload = async |name: usize| {
+        let first: UploadRequest =
+            msg! {"attempt_id": attempt.attempt_id, "name": name.to_string()};
+        let mut stub = Api::new(node.address).client.workers();
+        eventually("an upload's turn", async || {
+            let pieces = stream::iter([first.clone()]).chain(stream::repeat(piece.clone()).take(7));
+            let size = stub.upload(pieces).await.map(|reply| reply.into_inner().file.unwrap().size);
+            is_served(size.inspect(|size| assert_eq!(*size, 7 << 20)))
+        })
+        .await;
+    };
+    join_all((0..100).map(upload)).await;
+}
 
-        let mut reader = node.try_watch_many(msg! {"filter": {"key": "read"}}).await.unwrap();
-        for _ in 0..10 {
-            node.batch(vec![msg! {"kind": "idle"}; 1_000]).await;
+async fn watchers_that_never_read(node: &Node) {
+    let mut worker = node.worker("job", 1).await;
+    node.submit(msg! {"id": "watched", "kind": "job"}).await;
+    let attempt = worker.next().await;
+    let deaf = Api::slow(node.address);
+    let (one, all): (WatchRequest, _) = (msg! {"id": "watched"}, WatchManyRequest::default());
+    let open =
+        async |_| (deaf.try_watch(one.clone()).await, deaf.try_watch_many(all.clone()).await);
+    let pairs = stream::iter(0..setting("TEST_WATCHERS", 1_200) / 2).map(open).buffered(16);
+    let _watchers: Vec<_> = pairs.map(|(one, all)| (one.unwrap(), all.unwrap())).collect().await;
+
+    let mut reader = node.try_watch_many(msg! {"filter": {"key": "read"}}).await.unwrap();
+    // Their results would take hundreds of mebibytes, and they are sent no more than the budget.
+    worker.succeed(&attempt, &"x".repeat(1 << 20)).await;
+    for _ in 0..100 {
+        let batch = SubmitBatchRequest { tasks: vec![msg! {"kind": "idle"}; 100] };
+        eventually("a batch", async || is_served(node.try_batch(batch.clone()).await)).await;
+    }
+    let news: TaskSpec = msg! {"kind": "idle", "key": "read"};
+    eventually("a submit", async || is_served(node.try_submit(news.clone()).await)).await;
+    while next(&mut reader).await.tasks.is_empty() {}
+    let get = async || is_served(node.try_get(msg! {"id": "watched"}).await);
+    eventually("the room that they sit on to be taken back", get).await;
+}
+
+/// A test of each strain alone.
+macro_rules! alone {
+    ($($test:ident: $strain:ident,)*) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $test() {
+            survives($strain).await;
         }
-        worker.succeed(&attempt, &"x".repeat(1 << 20)).await;
-        node.submit(msg! {"kind": "idle", "key": "read"}).await;
-        while next(&mut reader).await.tasks.is_empty() {}
-        eventually("unread replies to fill their room", async || {
-            !is_served(node.try_get(msg! {"id": "watched"}).await)
-        })
-        .await;
+    )*};
+}
 
-        drop(watchers);
-        eventually("large replies again", async || {
-            node.try_get(msg! {"id": "watched"}).await.is_ok()
-        })
-        .await;
+alone! {
+    a_flood_of_large_submits_is_stored_or_refused: large_submits,
+    a_flood_of_small_submits_is_stored_or_refused: small_submits,
+    streams_of_large_tasks_into_a_full_queue_wait_or_are_refused: streams_into_a_full_queue,
+    many_large_uploads_take_turns: large_uploads,
+    watchers_that_never_read_hold_up_nobody: watchers_that_never_read,
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn every_strain_at_once_stays_within_the_same_memory() {
+    survives(async |node| {
+        let connect = |_| tokio::net::TcpStream::connect(node.address);
+        let _silent = join_all((0..200).map(connect)).await;
+        tokio::join!(
+            large_submits(node),
+            small_submits(node),
+            streams_into_a_full_queue(node),
+            large_uploads(node),
+            watchers_that_never_read(node),
+        );
     })
     .await;
 }
@@ -249,8 +271,11 @@ async fn calls_that_time_out_together_do_not_each_open_a_connection(db: Database
     // Slow enough that readers queue for longer than they may, while each commit gets through.
     proxy.delay(ms(100));
     let calls = stream::iter(0..1_400).then(async |_| tokio::time::sleep(ms(4)).await);
-    let calls = calls
-        .map(async |()| node.try_get(msg! {"id": "a"}).await.map_or_else(|_| descriptors(), |_| 0));
-    let most = calls.buffer_unordered(1_400).fold(0, async |most, now| most.max(now)).await;
+    let get = async |()| (node.try_get(msg! {"id": "a"}).await.unwrap_err(), descriptors());
+    let replies: Vec<_> = calls.map(get).buffer_unordered(1_400).collect().await;
+    let is_crowded_out =
+        |status: &Status| status.message().contains("more in hand than it can hold");
+    assert!(replies.iter().any(|(status, _)| is_crowded_out(status)), "no call timed out");
+    let most = replies.iter().map(|(_, open)| *open).max().unwrap();
     assert!(most < 80, "{most} descriptors were open");
 }

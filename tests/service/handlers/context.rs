@@ -126,3 +126,17 @@ async fn an_exported_trace_continues_into_handlers_and_commands() {
     assert!(handed_on.starts_with(&format!("00-{trace}-")) && handed_on.ends_with("-01"));
     assert!(handed_on.len() == TRACEPARENT.len() && handed_on != TRACEPARENT, "{handed_on}");
 }
+
+#[tokio::test]
+async fn streamed_uploads_that_find_no_room_wait_their_turn() {
+    let stream = async |context: Context, ()| {
+        let content = tokio::io::AsyncReadExt::take(tokio::io::repeat(7), 1 << 20);
+        Ok(context.upload("file", content).await?.size)
+    };
+    let (node, _worker) = service(Handlers::new().add("stream", stream)).await;
+    for id in node.batch(vec![once("stream", ""); 100]).await {
+        assert_eq!(result(&node.finished(&id).await), "1048576");
+    }
+    let metrics = http_client().get(node.url("/metrics")).send().await.unwrap();
+    assert!(metrics.text().await.unwrap().contains("OVERLOADED"), "none had to wait");
+}

@@ -32,10 +32,12 @@ async fn the_embedded_service_counts_primes() {
 async fn the_export_turns_a_table_into_a_report_with_progress() {
     let db = Database::sqlite();
     let node = db.serve(&install("export", &db)).await;
-    let ids = node.batch([once("export", r#"{"month": "2026-03"}"#), once("export", "")]).await;
+    let ids =
+        node.batch([once("export", r#"{"month": "2026-03"}"#).hold(), once("export", "")]).await;
 
     let halfway = |progress: &Progress| 0 < progress.done && progress.done < progress.total;
-    node.wait_for(&ids[0], |task| task.progress.as_ref().is_some_and(halfway)).await;
+    node.after(&ids[0], node.release(&ids[0]), |task| task.progress.as_ref().is_some_and(halfway))
+        .await;
     assert!(result(&node.finished(&ids[0]).await).contains(r#""orders": 3100,"#));
     let report = String::from_utf8(node.download(&ids[0], "orders.csv").await).unwrap();
     assert_eq!(report.lines().filter(|line| line.contains(",2026-03-")).count(), 3_100);
@@ -118,7 +120,7 @@ async fn the_python_worker_runs_stops_and_rides_out_a_restart() {
     let words = "go ".repeat(20);
     let ids = node.batch([once("shout", &words), once("shout", &words.repeat(100))]).await;
     under_way(&node, &ids[0]).await;
-    node.restart_in_place().await;
+    node.restart().await;
     assert_eq!(result(&node.finished(&ids[0]).await), words.trim().to_uppercase());
     node.cancel(&ids[1]).await;
     node.reaches(&ids[1], State::Cancelled).await;

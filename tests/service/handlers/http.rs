@@ -148,8 +148,10 @@ async fn retry_after_snoozes_within_bounds_and_holds_back_similar_tasks() {
     .enumerate()
     {
         let id = hook.node.submit(once("call", "").key(key.to_string())).await.id;
-        hook.next().await.answer((StatusCode::TOO_MANY_REQUESTS, [("retry-after", header)]));
-        let task = hook.node.wait_for(&id, |task| task.next_run_time.is_some()).await;
+        let call = hook.next().await;
+        let answer =
+            async { call.answer((StatusCode::TOO_MANY_REQUESTS, [("retry-after", header)])) };
+        let task = hook.node.after(&id, answer, |task| task.next_run_time.is_some()).await;
         assert_eq!(attempt_failures(&task), [Some(FailureReason::Snoozed)]);
         let delay = time(task.next_run_time).duration_since(time(task.attempts[0].end_time));
         assert!(seconds.contains(&(delay.unwrap().as_secs_f64().round() as u64)), "{task:#?}");

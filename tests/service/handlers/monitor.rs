@@ -136,7 +136,7 @@ async fn blocking_handlers_each_have_a_thread() {
 /// The test's own runtime has one thread, which also serves the worker's streams.
 #[tokio::test]
 async fn a_task_that_blocks_for_ten_leases_runs_once_and_holds_up_no_other_kind() {
-    let node = Database::sqlite().serve("lease = '1s'").await;
+    let node = Database::sqlite().serve("lease = '2s'").await;
     let gate = Arc::new(std::sync::OnceLock::new());
     let opened = gate.clone();
     let by_mistake = move |context: Context, ()| {
@@ -149,7 +149,7 @@ async fn a_task_that_blocks_for_ten_leases_runs_once_and_holds_up_no_other_kind(
     let threads = std::thread::available_parallelism().unwrap().get();
     let ids = node.batch(vec![thrice("block", ""); threads + 1]).await;
     node.wait_for_counts("default", |counts| counts.running == ids.len() as u64).await;
-    let ten_leases_later = node.run(once("other", "").delay(Duration::from_secs(10))).await;
+    let ten_leases_later = node.run(once("other", "").delay(Duration::from_secs(20))).await;
     assert_eq!(ten_leases_later.state(), State::Succeeded);
     gate.set(7).unwrap();
     for id in ids {
@@ -171,4 +171,11 @@ async fn sleep_reports_progress_stops_when_asked_and_refuses_nonsense() {
     for payload in ["", "{}", r#"{"seconds": -1}"#, r#"{"seconds": 1e300}"#] {
         assert_failed(&node.run(thrice("sleep", payload)).await, 1, "seconds");
     }
+}
+
+#[tokio::test]
+async fn a_zero_timeout_is_none_whatever_the_kinds() {
+    let node = Database::sqlite().serve("kinds.sleep.timeout = '1ms'").await;
+    let task = node.run(once("sleep", r#"{"seconds": 0.3}"#).timeout(Duration::ZERO)).await;
+    assert_eq!(task.state(), State::Succeeded);
 }

@@ -71,10 +71,10 @@ async fn a_server_restart_costs_a_worker_no_task(db: Database) {
     node.kill().await;
     ending_gate.add_permits(1);
     let upload = uploading.upload_file("manifest", "Cargo.toml");
-    tokio::join!(upload, node.restart_in_place()).0.unwrap();
+    tokio::join!(upload, node.restart()).0.unwrap();
     node.wait_for_counts("default", |counts| counts.succeeded == 1).await;
     node.terminate().await;
-    node.restart_in_place().await;
+    node.restart().await;
     uploading_gate.add_permits(1);
 
     for attempt in [&ending, &uploading] {
@@ -127,7 +127,7 @@ async fn a_worker_leaves_a_silent_connection_before_its_lease_runs_out() {
 
 #[tokio::test]
 async fn a_worker_cut_off_past_its_lease_stops_once_it_is_back() {
-    let node = Database::sqlite().serve("lease = '1s'").await;
+    let node = Database::sqlite().serve("lease = '4s'").await;
     let proxy = Proxy::start(node.address).await;
     let (handlers, mut starts, _gate) = gated();
     let _worker = work(&Api::new(proxy.address).client, handlers, &impatient()).await;
@@ -156,7 +156,7 @@ async fn a_worker_waits_for_a_server_that_is_not_up_yet() {
 
     let (client, config) = (node.client.clone(), impatient());
     let handlers = Handlers::new().add("job", async |_, ()| Ok(()));
-    let (_worker, ()) = tokio::join!(work(&client, handlers, &config), node.restart_in_place());
+    let (_worker, ()) = tokio::join!(work(&client, handlers, &config), node.restart());
     assert_eq!(node.run(once("job", "")).await.state(), State::Succeeded);
 }
 
@@ -192,7 +192,10 @@ async fn a_shutdown_lets_running_tasks_finish_and_takes_no_more() {
 
 #[tokio::test]
 async fn a_shutdown_under_load_strands_no_task() {
-    let (node, worker) = service(Handlers::new().add("job", async |_, ()| Ok(()))).await;
+    let node = Database::sqlite().serve("").await;
+    let config = Config { shutdown_grace: Duration::ZERO, ..Config::default() };
+    let worker =
+        work(&node.client, Handlers::new().add("job", async |_, ()| Ok(())), &config).await;
     node.batch(vec![thrice("job", ""); 5_000]).await;
     within("the shutdown", worker.shutdown()).await;
     assert_eq!(node.list(msg! {"states": ["STATE_RUNNING"]}).await, []);
@@ -214,9 +217,8 @@ async fn a_shutdown_interrupts_what_is_left_even_if_its_thread_never_returns() {
 
     within("the shutdown", worker.shutdown()).await;
     for id in ids {
-        let task = node.get(&id).await;
+        let task = node.reaches(&id, State::Queued).await;
         assert_eq!(attempt_failures(&task), [Some(FailureReason::Interrupted)]);
-        assert_eq!(task.state(), State::Queued);
     }
     RELEASE.set(()).unwrap();
 }

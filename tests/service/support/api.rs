@@ -28,7 +28,17 @@ macro_rules! calls {
 impl Api {
     /// A new connection, made on first use.
     pub fn new(address: SocketAddr) -> Self {
+        Api::with_window(address, None)
+    }
+
+    /// Likewise, but HTTP/2 reads next to nothing ahead of the test.
+    pub fn slow(address: SocketAddr) -> Self {
+        Api::with_window(address, Some(256))
+    }
+
+    fn with_window(address: SocketAddr, stream_window: Option<u32>) -> Self {
         let endpoint = Channel::from_shared(format!("http://{address}")).unwrap();
+        let endpoint = endpoint.initial_stream_window_size(stream_window);
         // Large enough that a stream which a test leaves unread does not stall its other calls.
         let channel = endpoint.initial_connection_window_size(1 << 30).connect_lazy();
         Api { client: Client::new(Transport::new(channel.clone())), channel }
@@ -133,7 +143,18 @@ impl Api {
 
     /// Watches a task until `wanted` holds. It fails the test if the task ends otherwise.
     pub async fn wait_for(&self, id: &str, wanted: impl Fn(&Task) -> bool) -> Task {
+        self.after(id, async {}, wanted).await
+    }
+
+    /// Likewise, from before `action`, for a state that does not last.
+    pub async fn after(
+        &self,
+        id: &str,
+        action: impl Future,
+        wanted: impl Fn(&Task) -> bool,
+    ) -> Task {
         let mut stream = self.try_watch(msg! {"id": id}).await.expect(id);
+        action.await;
         let mut last = None;
         let watch = async {
             while let Some(message) = stream.message().await.expect(id) {
@@ -190,6 +211,13 @@ impl Api {
         let request = msg! {"name": name, "allow_missing": true};
         let request = UpdateQueueRequest { settings: Some(settings), ..request };
         self.try_update_queue(request).await.unwrap().queue.unwrap()
+    }
+
+    /// Makes two commits, by which time the calls sent before on this connection have been taken in.
+    pub async fn barrier(&self) {
+        for _ in 0..2 {
+            self.set_queue("default", QueueSettings::default()).await;
+        }
     }
 
     pub async fn queue(&self, name: &str) -> Queue {

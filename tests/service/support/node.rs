@@ -6,6 +6,10 @@ use std::{
     ops::Deref,
     path::PathBuf,
     process::{ExitStatus, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering},
+    },
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -38,10 +42,11 @@ pub fn http_client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
-/// A free loopback port below those that the kernel gives to connections, so that nothing takes
-/// it while a server restarts.
+/// A free loopback port that no other test is given, below those that the kernel gives out, so that
+/// nothing takes it while its server is down.
 pub fn lasting_port() -> u16 {
-    let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..20_000));
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| rand::random_range(10_000..25_000).into());
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
     ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
@@ -63,7 +68,7 @@ impl Launch {
         Launch {
             config: config.into(),
             name: unique(),
-            listen: "127.0.0.1:0".into(),
+            listen: format!("127.0.0.1:{}", lasting_port()),
             // Nodes have a data directory each, so they need a folder in common.
             files: database.url.is_some().then(|| "files".into()),
             environment: Vec::new(),
@@ -87,12 +92,6 @@ impl Launch {
     /// Runs it through a program that then becomes the server, such as `setpriv`.
     pub fn under(mut self, wrapper: &[&str]) -> Self {
         self.wrapper = wrapper.iter().map(ToString::to_string).collect();
-        self
-    }
-
-    /// Sets `--listen`.
-    pub fn listen(mut self, address: impl ToString) -> Self {
-        self.listen = address.to_string();
         self
     }
 
@@ -213,7 +212,7 @@ impl Node {
         within("the server to exit", self.child.wait()).await.unwrap()
     }
 
-    /// Kills it if it still runs, and starts it again on any port.
+    /// Kills it if it still runs, and starts it again on the same port.
     pub async fn restart(&mut self) {
         assert!(self.try_restart().await, "the server did not start again");
     }
@@ -226,12 +225,6 @@ impl Node {
         self.address = address.unwrap_or(self.address);
         self.api = Api::new(self.address);
         address.is_some()
-    }
-
-    /// As [`Node::restart`], on the same port, for callers that reconnect by themselves.
-    pub async fn restart_in_place(&mut self) {
-        self.launch.listen = self.address.to_string();
-        self.restart().await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Database, Product, eventually, lasting_port, outside};
+use super::{Database, Product, lasting_port, outside};
 
 /// Crashed for good when dropped.
 pub struct OwnServer {
@@ -38,10 +38,10 @@ impl OwnServer {
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let server = OwnServer { child: command.spawn().unwrap(), command, crash };
 
-        eventually("the database to start", async || {
-            sea_orm::Database::connect(&url).await.is_ok()
-        })
-        .await;
+        // Setting MySQL up can take longer than any other event, so only the test's deadline applies.
+        while sea_orm::Database::connect(&url).await.is_err() {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
         db.execute("CREATE DATABASE own").await;
         (db.with_url(|url| url.set_path("own")), server)
     }

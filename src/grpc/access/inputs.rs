@@ -1,0 +1,66 @@
+//! What a worker may read of the tasks that it runs: their dependencies and children.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::Caller;
+use crate::{
+    config::Role,
+    engine::{Engine, Results},
+    model::{Filter, Refusal, Scope, Seq, Task},
+};
+
+async fn find(engine: &Engine, id: &str) -> Result<Option<Arc<Task>>, Refusal> {
+    match engine.find(id, &Scope::default(), Results::Without).await {
+        Err(Refusal::TaskNotFound(_)) => Ok(None),
+        task => task.map(Some),
+    }
+}
+
+fn out_of_reach() -> Refusal {
+    Refusal::NotAllowed("the task needs one that is outside this token's queues".into())
+}
+
+impl Caller {
+    /// Holds a caller that may only work to the inputs of the tasks that it runs.
+    pub async fn check_input(&self, engine: &Engine, id: &str) -> Result<(), Refusal> {
+        if !self.reads_only_inputs() {
+            return Ok(());
+        }
+        match find(engine, id).await? {
+            Some(task) if engine.is_input_for(&self.name, &task).await? => {
+                self.scope.sees(&task).then_some(()).ok_or_else(out_of_reach)
+            }
+            _ => Err(self.lacks(Role::Read)),
+        }
+    }
+
+    /// Likewise for a listing, which must be of such a task's children. No worker is given only some
+    /// of those, since its task would succeed on part of its input.
+    pub async fn check_listing(&self, engine: &Engine, filter: &Filter) -> Result<(), Refusal> {
+        let may_miss_some = self.has(Role::Work) && self.scope.queues.is_some();
+        if !self.reads_only_inputs() && !may_miss_some {
+            return Ok(());
+        }
+        let runs_the_parent = match &filter.parent_id {
+            Some(id) if let Some(parent) = find(engine, id).await? => {
+                engine.running_for(&self.name).await?.contains(&parent.seq)
+            }
+            _ => false,
+        };
+        if !runs_the_parent && self.reads_only_inputs() {
+            return Err(self.lacks(Role::Read));
+        }
+        if runs_the_parent && may_miss_some && self.misses_any(engine, filter).await? {
+            return Err(out_of_reach());
+        }
+        Ok(())
+    }
+
+    async fn misses_any(&self, engine: &Engine, filter: &Filter) -> Result<bool, Refusal> {
+        let all = engine.queues(&Scope::default()).await?;
+        let names = all.iter().map(|queue| queue.name.to_string());
+        let others: BTreeSet<_> = names.filter(|name| !self.scope.has_queue(name)).collect();
+        let elsewhere = Scope { queues: Some(others.into()), grant: None };
+        Ok(!engine.list(filter.clone(), &elsewhere, Seq::MAX, 1).await?.0.is_empty())
+    }
+}
