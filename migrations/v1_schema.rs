@@ -135,6 +135,8 @@ fn statements(backend: DbBackend) -> Vec<String> {
         format!("CREATE INDEX {index} ON taskyard_task ({columns}{key}) {rows}")
     }));
     if backend == DbBackend::Postgres {
+        // Every update adds an entry for its row, and room for that saves splitting each page.
+        statements.push("ALTER INDEX taskyard_task_pkey SET (fillfactor = 45)".into());
         // These are read once and soon deleted, so compressing them only slows the commit.
         statements.push("ALTER TABLE taskyard_journal ALTER changes SET STORAGE EXTERNAL".into());
     }

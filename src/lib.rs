@@ -29,6 +29,8 @@ pub mod proto;
 mod server;
 #[cfg(feature = "server")]
 mod store;
+#[cfg(test)]
+mod testing;
 mod trace;
 #[cfg(feature = "server")]
 mod web;

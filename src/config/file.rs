@@ -215,3 +215,28 @@ fn redis(value: &Value) -> Result<RedisIntake> {
         kind: table.optional("kind", Value::filled)?,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz_text;
+
+    #[test]
+    fn fuzzed_files_are_read_or_refused_with_a_line() {
+        let kinds = r#"lease = "1h 30m"
+            queues.q = { concurrency = 2, rate = { limit = 1, per = "1s" }, when_full = "wait" }
+            kinds.a = { command = ["p", "{x}", "$${Y}"], queue = "q", retry = { max_attempts = 2 } }
+            kinds.b = { url = "http://localhost/{x}", headers = { A = "${PATH}" } }"#;
+        let rest = r#"files = "s3://bucket/prefix"
+            allowed_origins = ["https://app.example.com"]
+            tokens.t = { secret = "s", roles = ["read"], queues = ["default"] }
+            [schedules.s]
+            cron = "@daily"
+            tasks = [{ kind = "a", run_time = 2030-01-31T09:00:00Z, payload.json = [1.5, true] }]"#;
+        fuzz_text!([kinds, rest], |text| {
+            if let Err(error) = Config::parse(text, Path::new("taskyard.toml")) {
+                assert!(error.line.is_some_and(|line| line <= text.lines().count() + 1), "{error}");
+            }
+        });
+    }
+}

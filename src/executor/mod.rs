@@ -35,14 +35,3 @@ pub use context::Context;
 pub use error::{TaskError, WorkerError};
 pub use handlers::Handlers;
 pub use worker::{RunningWorker, Worker};
-
-/// Makes a property test try the same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        cases: 2_000,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -103,7 +103,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::executor::seeded;
+    use crate::testing::{fuzz_text, seeded};
 
     fn escape(literal: &str) -> String {
         literal.replace('{', "{{").replace('}', "}}")
@@ -157,5 +157,14 @@ mod tests {
         let fields = Fields::new(&payload);
         let text = Template::parse("{a} {b}").unwrap().render(|field| fields.get(field));
         assert_eq!(text.unwrap(), "9007199254740993 1.10");
+    }
+
+    #[test]
+    fn fuzzed_text_is_refused_or_read_without_loss() {
+        fuzz_text!(["--month={month} {{é}}", "{a.b}{c-d}}"], |text| {
+            if let Ok(template) = Template::parse(text) {
+                assert_eq!(source(&template), text);
+            }
+        });
     }
 }

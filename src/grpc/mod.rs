@@ -19,10 +19,7 @@ mod worker_service;
 
 use std::sync::Arc;
 
-use futures::{
-    FutureExt, Stream, StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 pub use routes::Routes;
 use tokio::{runtime::Handle, task::JoinError};
 use tokio_util::task::AbortOnDropHandle;
@@ -68,19 +65,24 @@ where
 }
 
 impl Api {
-    /// Makes each step of a stream [`unattended`], so that it rests only between items.
+    /// Makes each step that a stream must wait for [`unattended`], so that it rests only between items.
     fn stepwise<T: Send + 'static>(
         &self,
         stream: impl Stream<Item = Result<T, Refusal>> + Send + 'static,
     ) -> BoxStream<'static, Result<T, Refusal>> {
         let runtime = self.runtime.clone();
-        let step = move |rest: BoxStream<'static, Result<T, Refusal>>| {
-            unattended(&runtime, rest.into_future()).map(|stepped| {
-                let (item, rest) = stepped?;
-                Ok(item.transpose()?.map(|item| (item, rest)))
-            })
-        };
-        stream::try_unfold(stream.boxed(), step).boxed()
+        let mut rest = stream.boxed();
+        Box::pin(async_stream::try_stream! {
+            loop {
+                let item;
+                (item, rest) = match rest.next().now_or_never() {
+                    Some(item) => (item, rest),
+                    None => unattended(&runtime, rest.into_future()).await?,
+                };
+                let Some(item) = item else { return };
+                yield item?;
+            }
+        })
     }
 
     /// Answers with a stream, which ends when the caller's link expires.

@@ -73,12 +73,13 @@ pub fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
+    use crate::testing::{fuzz, seeded};
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(seeded())]
 
         #[test]
         fn a_token_gives_back_its_cursor_for_its_own_question_alone(cursor: String, noise: String, tail: Vec<u8>) {
@@ -90,5 +91,14 @@ mod tests {
             let damaged = BASE64_URL_SAFE_NO_PAD.encode([&page.question[..], &tail].concat());
             prop_assert_ne!(page.cursor::<String>(&damaged), Ok(None));
         }
+    }
+
+    #[test]
+    fn fuzzed_tokens_give_a_cursor_or_a_refusal() {
+        fuzz(&[&codec::encode(&("worker", 7))], |cursor| {
+            let page = Page::new(1, &"workers").unwrap();
+            let token = BASE64_URL_SAFE_NO_PAD.encode([&page.question[..], cursor].concat());
+            assert_ne!(page.cursor::<(String, u64)>(&token), Ok(None));
+        });
     }
 }

@@ -37,12 +37,13 @@ pub fn reason(refusal: &Refusal) -> String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
+    use crate::testing::{fuzz, seeded};
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(seeded())]
 
         #[test]
         fn any_bytes_are_a_payload_as_they_are(item: Vec<u8>) {
@@ -65,5 +66,19 @@ mod tests {
                 prop_assert!(!reason.is_empty() && reason.len() <= 1 << 10 && !reason.contains('\0'));
             }
         }
+    }
+
+    #[test]
+    fn fuzzed_items_are_tasks_or_have_a_reason_that_can_be_stored() {
+        let whole = br#"{"kind": "job", "id": "a", "delay": "1.5s", "timeout": "2s", "labels": {"a": "b"},
+            "retry": {"maxAttempts": 2}, "dependsOn": ["b"], "payload": {"json": [1e3, {"a": null}]}}"#;
+        let timed = br#"{"kind": "job", "runTime": "2030-01-31T09:00:00.5+01:00", "payload": {"data": "AP8="}}"#;
+        fuzz(&[whole, timed], |item| {
+            assert!(draft(Some(item), Some("job")).is_ok());
+            if let Err(refusal) = draft(Some(item), None) {
+                let reason = reason(&refusal);
+                assert!(!reason.is_empty() && reason.len() <= 1 << 10 && !reason.contains('\0'));
+            }
+        });
     }
 }

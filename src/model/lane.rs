@@ -110,12 +110,13 @@ impl Lane {
 mod tests {
     use std::collections::BTreeSet;
 
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
+    use crate::testing::seeded;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(seeded())]
 
         #[test]
         fn a_lane_gives_tickets_in_order(steps in prop::collection::vec((0..8_u8, 0..2_i32, 0..2_i64, 1..6_i64), 0..60)) {

@@ -182,6 +182,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::fuzz_text;
 
     /// How often `cron` is due on one day in New York.
     fn times_due(cron: &str, day: &str) -> usize {
@@ -209,5 +210,20 @@ mod tests {
         assert_eq!(times_due("30 1 * * *", "2027-11-07"), 1);
         assert_eq!(times_due("30 1,13 * * *", "2027-11-07"), 2);
         assert_eq!(times_due("0 * * * *", "2027-11-07"), 25);
+    }
+
+    #[test]
+    fn fuzzed_cron_lines_are_refused_or_always_move_on() {
+        fuzz_text!(["*/5 1-3,7 L JAN-MAR MON#2", "30 0 2 15W * ?", "@daily"], |cron| {
+            let schedule = Schedule {
+                cron: cron.into(),
+                time_zone: "Europe/Berlin".into(),
+                ..Schedule::default()
+            };
+            let now = Time::from_unix(1_800_000_000, 0);
+            if let Ok(calendar) = schedule.calendar() {
+                assert!(calendar.after(now).is_none_or(|next| next > now));
+            }
+        });
     }
 }

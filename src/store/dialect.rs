@@ -63,8 +63,9 @@ impl Dialect {
         let (into, ending, row) =
             (into.to_owned(), ending.to_owned(), format!("({})", repeated("?", N)));
         self.statements(rows, move |rows| match self {
+            // In a FROM clause the arrays would first be copied to a table.
             Dialect::Postgres => Sql::new(
-                format!("INSERT INTO {into} SELECT * FROM unnest{row} {ending}"),
+                format!("INSERT INTO {into} SELECT {} {ending}", repeated("unnest(?)", N)),
                 arrays(rows),
             ),
             Dialect::Sqlite if rows.len() >= 16 => {
@@ -150,8 +151,9 @@ impl Dialect {
         let on_duplicate = match self {
             Dialect::Postgres => {
                 let text = format!(
-                    "UPDATE taskyard_task SET {changes} FROM unnest(?,?,?,?,?,?) excluded({TASK_COLUMNS}) \
-                     WHERE taskyard_task.seq = excluded.seq"
+                    "UPDATE taskyard_task SET {changes} FROM (SELECT {rows}) excluded({TASK_COLUMNS}) \
+                     WHERE taskyard_task.seq = excluded.seq",
+                    rows = repeated("unnest(?)", 6)
                 );
                 return self.statements(rows, move |rows| Sql::new(&text, arrays(rows)));
             }

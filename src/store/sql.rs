@@ -100,43 +100,37 @@ pub fn arrays<const N: usize>(rows: Vec<[Value; N]>) -> [Value; N] {
     })
 }
 
-/// Turns rows into a SQLite query that gives them back. Their text and bytes travel as one value,
-/// to be cut up there, since the drivers copy each value three times over on its way.
+/// Turns rows into a SQLite query that gives them back. The drivers copy each value three times
+/// over on its way, so all text and bytes travel as one, to be cut up there. In a row, each is a
+/// number with its start in the high half and its length in the low.
 pub fn packed<const N: usize>(rows: Vec<[Value; N]>) -> Sql {
-    let mut places = 1..;
-    let mut place = || format!("column{}", places.next().unwrap_or_default());
-    let columns = rows[0].each_ref().map(|value| match value {
-        Value::String(_) => format!("CAST(substr(pack, {}, {}) AS TEXT)", place(), place()),
-        Value::Bytes(_) => format!("substr(pack, {}, {})", place(), place()),
-        _ => place(),
+    let columns = rows[0].iter().zip(1..).map(|(value, number)| {
+        let part = format!("substr(pack, column{number} >> 32, column{number} & 0xffffffff)");
+        match value {
+            Value::String(_) => format!("CAST({part} AS TEXT)"),
+            Value::Bytes(_) => part,
+            _ => format!("column{number}"),
+        }
     });
-    let (count, width) = (rows.len(), places.start - 1);
-    // Never empty, or SQLite would give nulls for its parts.
-    let mut pack = Vec::with_capacity(
-        1 + rows.iter().flatten().filter_map(content).map(<[u8]>::len).sum::<usize>(),
+    let text = format!(
+        "SELECT {} FROM (SELECT ? AS pack), (VALUES {}) WHERE true",
+        columns.collect::<Vec<_>>().join(", "),
+        repeated(&format!("({})", repeated("?", N)), rows.len())
     );
+    let mut values = rows.into_flattened();
+    let bytes: usize = values.iter().filter_map(content).map(<[u8]>::len).sum();
+    // Never empty, or SQLite would give nulls for its parts.
+    let mut pack = Vec::with_capacity(1 + bytes);
     pack.push(0);
-    let mut values = Vec::with_capacity(1 + count * width);
-    values.push(Value::Bytes(None));
-    for value in rows.into_iter().flatten() {
-        match content(&value) {
-            Some(bytes) => {
-                values
-                    .extend([pack.len() + 1, bytes.len()].map(|number| Value::from(number as i64)));
-                pack.extend_from_slice(bytes);
-            }
-            None => values.push(value),
+    for value in &mut values {
+        if let Some(bytes) = content(value) {
+            let part = (pack.len() as i64 + 1) << 32 | bytes.len() as i64;
+            pack.extend_from_slice(bytes);
+            *value = part.into();
         }
     }
-    values[0] = pack.into();
-    let rows = repeated(&format!("({})", repeated("?", width)), count);
-    Sql {
-        text: format!(
-            "SELECT {} FROM (SELECT ? AS pack), (VALUES {rows}) WHERE true",
-            columns.join(", ")
-        ),
-        values,
-    }
+    values.insert(0, pack.into());
+    Sql { text, values }
 }
 
 fn content(value: &Value) -> Option<&[u8]> {

@@ -190,3 +190,20 @@ impl Decoder for JsonReplies {
         serde_json::to_string(&reply).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz;
+
+    #[test]
+    fn fuzzed_json_is_refused_or_becomes_a_request_that_can_be_decoded() {
+        let task = br#"{"task": {"kind": "a\"", "delay": "1s", "payload": {"json": {"a": [[1], {"b": null}]}}}}"#;
+        fuzz(&[task], |json| {
+            let input = DESCRIPTORS.get_message_by_name("taskyard.v1.SubmitRequest").unwrap();
+            if let Ok(request) = to_protobuf(input, json) {
+                crate::proto::SubmitRequest::decode(&request[..]).unwrap();
+            }
+        });
+    }
+}

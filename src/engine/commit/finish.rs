@@ -37,7 +37,7 @@ impl Commit {
         let began = Instant::now();
         let has_written = self.write(&changes).await?;
         let Commit { engine, db, board, now, mut local, open, replies, .. } = self;
-        db.commit().await?;
+        futures::join!(db.commit(), async { local.spent.clear() }).0?;
         if has_written {
             engine.meters.committed(&changes, began.elapsed());
         }
@@ -49,10 +49,12 @@ impl Commit {
         drop(changes);
         local.last_opened = open.len();
 
-        for Open { task, payload, removed, .. } in open.into_values() {
-            if !removed && is_worth_caching(&task, &board, &local.sessions) {
-                let payload = payload.filter(|_| task.state() == State::Queued);
-                local.cache.put(task, payload);
+        for open in open.into_values() {
+            if !open.removed && is_worth_caching(&open.task, &board, &local.sessions) {
+                let payload = open.payload.filter(|_| open.task.state() == State::Queued);
+                local.cache.put(open.task, payload);
+            } else {
+                local.spent.push(open);
             }
         }
         Ok((board, local, has_written))

@@ -44,6 +44,8 @@ pub struct Local {
     back_since: Option<Time>,
     /// How many tasks the last commit opened, as a guess at how many the next will.
     last_opened: usize,
+    /// What the last commit had done with. Freeing it waits until the next is waiting for the disk.
+    spent: Vec<Open>,
     /// Where the cascades' turns have got to.
     last_cascade: Option<(Seq, Follow)>,
 }

@@ -76,7 +76,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::executor::{payload, seeded};
+    use crate::executor::payload;
+    use crate::testing::{fuzz_text, seeded};
 
     fn fill(words: &[&str], a: &str, b: &str) -> Option<Vec<String>> {
         let words: Vec<_> = words.iter().map(|word| word.to_string()).collect();
@@ -102,5 +103,17 @@ mod tests {
     #[test]
     fn only_the_configuration_can_end_the_options() {
         assert_eq!(fill(&["p", "-{a}", "{b}"], "-", "-rf"), None);
+    }
+
+    #[test]
+    fn fuzzed_payloads_add_no_argument_and_no_option() {
+        fuzz_text!([r#"{"a": "x", "b": -1.10}"#, r#"{"a": "", "b": "\u002d\u0000"}"#], |json| {
+            let line = CommandLine::parse(&["p".into(), "{a}{b}".into()]).unwrap();
+            if let Ok(arguments) = line.fill(&Payload::text(json, "")) {
+                assert!(
+                    matches!(&arguments[..], [one] if !one.starts_with('-') && !one.contains('\0'))
+                );
+            }
+        });
     }
 }

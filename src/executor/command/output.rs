@@ -107,7 +107,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::executor::seeded;
+    use crate::testing::{fuzz, seeded};
 
     fn parse(bytes: &[u8], piece_bytes: usize) -> Parsed {
         let (mut parser, mut all) = (Parser::default(), Parsed::default());
@@ -167,5 +167,12 @@ mod tests {
         {
             assert_eq!(parse(line.as_bytes(), 3), Parsed { text: line.into(), progress: None });
         }
+    }
+
+    #[test]
+    fn fuzzed_output_reads_the_same_however_it_is_split() {
+        fuzz(&["a\n::progress 3/8 rows €\r\nb".as_bytes(), b"::progress 12"], |bytes| {
+            assert_eq!(parse(bytes, 1 + bytes.len() % 7), parse(bytes, usize::MAX));
+        });
     }
 }

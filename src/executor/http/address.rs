@@ -74,7 +74,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::executor::{payload, seeded};
+    use crate::executor::payload;
+    use crate::testing::{fuzz_text, seeded};
 
     #[test]
     fn a_placeholder_outside_the_path_and_query_is_refused() {
@@ -108,5 +109,22 @@ mod tests {
                 prop_assert_eq!(query, [("q".to_owned(), value)]);
             }
         }
+    }
+
+    #[test]
+    fn fuzzed_values_steer_no_url_elsewhere() {
+        fuzz_text!(
+            ["http://localhost/a/{v}?q={v}\n../%2e", "https://u:p@h:1/{v}.{v}#f\n@"],
+            |text| {
+                let (template, value) = text.split_once('\n').unwrap_or((text, ""));
+                let payload = payload::encode(&serde_json::json!({ "v": value })).unwrap();
+                if let Ok(address) = Address::parse(template)
+                    && let Ok(url) = address.fill(&payload)
+                {
+                    let start = ..url::Position::BeforePath;
+                    assert_eq!(url[start], address.sample[start]);
+                }
+            }
+        );
     }
 }

@@ -63,12 +63,13 @@ impl Access {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::Index};
 
     use super::*;
+    use crate::testing::{fuzz, seeded};
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(seeded())]
 
         #[test]
         fn a_link_opens_only_whole_and_in_time(key: String, place: Index, other in "[ -~]") {
@@ -83,5 +84,23 @@ mod tests {
             changed.replace_range(place..=place, &other);
             prop_assert_eq!(access.open_link(&changed, Time(9)).is_some(), changed == link);
         }
+    }
+
+    #[test]
+    fn fuzzed_links_never_open_and_even_a_signed_claim_grants_no_role() {
+        let grant = Filter {
+            key: Some("k".into()),
+            labels: [("a".into(), "b".into())].into(),
+            ..Filter::default()
+        };
+        fuzz(&[&codec::encode(&(Time(10), grant)), b"claim.signature"], |bytes| {
+            let access = Access::new(&Default::default(), "secret".into());
+            assert!(access.open_link(&String::from_utf8_lossy(bytes), Time(9)).is_none());
+            let claim = BASE64_URL_SAFE_NO_PAD.encode(bytes);
+            let signature = access.sign(&Access::host(), &claim).finalize().into_bytes();
+            let link = format!("{claim}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature));
+            let holder = access.open_link(&link, Time(9));
+            assert!(holder.is_none_or(|it| it.roles.is_empty() && it.scope.grant.is_some()));
+        });
     }
 }

@@ -205,6 +205,27 @@ async fn a_schedule_in_the_file_is_applied_when_edited_and_goes_with_it(db: Data
 }
 
 /// On SQLite the clock is the server's own, so the server can be sent to the day in question.
+async fn serve_at(db: &Database, now: &str) -> Node {
+    let skew = now.parse::<jiff::Timestamp>().unwrap().duration_since(jiff::Timestamp::now());
+    db.launch("").env(outside::skewed_clock(skew.as_secs())).start().await
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/test-all"]
+async fn the_hour_that_comes_twice_fires_a_fixed_time_once_and_an_hourly_one_twice() {
+    let db = Database::sqlite();
+    let mut node = serve_at(&db, "2027-11-07T05:00:00Z").await;
+    for (name, cron) in [("fixed", "30 1 * * *"), ("hourly", "30 * * * *")] {
+        put(&node, msg! {"name": name, "cron": cron, "time_zone": "America/New_York", "allow_overlap": true}).await;
+    }
+    for (now, hourly) in [("2027-11-07T05:29:58Z", 1), ("2027-11-07T06:29:58Z", 2)] {
+        node.terminate().await;
+        node = serve_at(&db, now).await;
+        fired(&node, "hourly", hourly).await;
+        assert_eq!(firings(&node, "fixed").await.len(), 1);
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs scripts/test-all"]
 async fn a_fixed_time_fires_once_across_daylight_saving_and_an_hourly_one_every_hour() {
@@ -218,9 +239,7 @@ async fn a_fixed_time_fires_once_across_daylight_saving_and_an_hourly_one_every_
         // Both one o'clocks, which makes 25 that day.
         ("2027-11-07T03:30:00Z", "0 * * * *", &["11-07T04", "11-07T05", "11-07T06", "11-07T07"]),
     ] {
-        let skew = now.parse::<jiff::Timestamp>().unwrap().duration_since(jiff::Timestamp::now());
-        let clock = outside::skewed_clock(skew.as_secs());
-        let node = Database::sqlite().launch("").env(clock).start().await;
+        let node = serve_at(&Database::sqlite(), now).await;
         let schedule =
             put(&node, msg! {"name": "s", "cron": cron, "time_zone": "America/New_York"}).await;
         let times: Vec<_> = schedule.next_times.iter().map(ToString::to_string).collect();
