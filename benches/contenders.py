@@ -69,7 +69,8 @@ def run_taskyard(binary: Path, database: str, workload: str, tasks: int) -> Figu
             command += ["--database", box.postgres_url()]
         bench = box.start(command, stdout=subprocess.PIPE)
         figures = _read_figures(bench)
-        bench.wait()
+        if bench.wait() != 0:
+            raise BenchmarkError("taskyard bench failed")
         return figures
 
 

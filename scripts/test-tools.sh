@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Installs the tools that the tests need and the machine lacks, and puts them on PATH.
-# Sourced by scripts/test-all. It needs apt and micromamba; all but Debian's packages go in $tools.
+# Sourced by the other scripts. It needs apt, micromamba and npm; all but Debian's packages go in $tools.
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/taskyard-tests
 

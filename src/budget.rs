@@ -5,12 +5,14 @@
 
 /// Large request messages being read.
 pub const REQUESTS: usize = 64 << 20;
-/// Large JSON requests being read or answered.
+/// Large JSON requests being read.
 pub const JSON_REQUESTS: usize = 32 << 20;
 /// Uploads from remote workers.
 pub const UPLOADS: usize = 32 << 20;
 /// Submits waiting for a commit.
 pub const SUBMITS: usize = 64 << 20;
+/// Streams' submits waiting for a commit. They queue for it, and would leave none for the others.
+pub const STREAMED_SUBMITS: usize = 16 << 20;
 /// Submits waiting for room in a full queue.
 pub const WAITING_SUBMITS: usize = 32 << 20;
 /// Reports and commands waiting for a commit.

@@ -1,9 +1,6 @@
 """Submits a task, prints its progress and result, and saves its files in the current folder.
 
-    pip install grpcio grpcio-tools
-    python -m grpc_tools.protoc -I proto --python_out=. --grpc_python_out=. proto/taskyard/v1/*.proto
-    PYTHONPATH=. python examples/python-caller/caller.py export '{"month": "2026-03"}'
-
+docs/api.md says how to generate its stubs and run it.
 TASKYARD_SERVER and TASKYARD_TOKEN say where to call, and as whom.
 """
 

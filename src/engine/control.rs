@@ -1,6 +1,6 @@
 //! Release, Cancel, Retry and Delete.
 
-use std::sync::Arc;
+use foldhash::HashSet;
 
 use super::{
     Engine, Result, View,
@@ -61,7 +61,9 @@ impl Engine {
             move |commit| {
                 Box::pin(async move {
                     let seq = commit.find(&id, &scope).await?;
-                    let applies = commit.apply(verb, seq, dry_run, &scope).await?;
+                    let applies = commit
+                        .apply(verb, seq, dry_run.then_some(&mut HashSet::default()), &scope)
+                        .await?;
                     if let Some(payload) = payload.filter(|_| applies && !dry_run) {
                         commit.replace_payload(seq, payload).await?;
                     }
@@ -99,15 +101,14 @@ impl Engine {
         // Newest first reaches a dependent before the end of what it waits for could fail or start it.
         let order = if verb == Verb::Retry { Order::OldestFirst } else { Order::NewestFirst };
         let mut scan = self.scan(&filter, &scope, order).await?;
-        let (sweep, mut count) =
-            (Arc::new(Sweep { verb, filter, dry_run, scope, spares_running }), 0);
-        while let Some(seqs) = scan.next(SLICE).await? {
-            let sweep = sweep.clone();
-            count += self
-                .write(move |commit| Box::pin(async move { sweep.run(commit, seqs).await }))
-                .await?;
+        let rehearsed = dry_run.then(HashSet::default);
+        let mut sweep = Sweep { verb, filter, scope, spares_running, rehearsed, count: 0 };
+        while let Some(mut seqs) = scan.next(SLICE).await? {
+            while !seqs.is_empty() {
+                (sweep, seqs) = self.write(|commit| Box::pin(sweep.run(commit, seqs))).await?;
+            }
         }
-        Ok(count)
+        Ok(sweep.count)
     }
 }
 
@@ -115,10 +116,12 @@ impl Engine {
 struct Sweep {
     verb: Verb,
     filter: Filter,
-    dry_run: bool,
     scope: Scope,
     /// The filter leaves out running tasks, so a Cancel must not reach them through their parents.
     spares_running: bool,
+    /// Set for a dry run: the tasks that it would have reopened so far.
+    rehearsed: Option<HashSet<Seq>>,
+    count: u64,
 }
 
 impl Sweep {
@@ -126,7 +129,8 @@ impl Sweep {
         self.filter.matches(task) && self.scope.sees(task)
     }
 
-    async fn run(&self, commit: &mut Commit, mut seqs: Vec<Seq>) -> Result<u64> {
+    /// Gives back the tasks that are left for another commit.
+    async fn run(mut self, commit: &mut Commit, mut seqs: Vec<Seq>) -> Result<(Sweep, Vec<Seq>)> {
         commit.load(seqs.iter().copied()).await?;
         seqs.retain(|seq| commit.task(*seq).is_some_and(|task| self.matches(task)));
         let has_parents =
@@ -135,33 +139,48 @@ impl Sweep {
             let spared = commit.parents_of_running().await?;
             seqs.retain(|seq| !spared.contains(seq));
         }
-        let mut count = 0;
-        for seq in seqs {
+        let (mut rest, has_done_enough) = (seqs.into_iter(), commit.stint());
+        while let Some(seq) = rest.as_slice().first().copied() {
             // A Retry of an earlier match may have reopened it already.
             let was_reopened =
                 self.verb == Verb::Retry && commit.task(seq).is_some_and(|task| !task.is_final());
+            if !was_reopened && has_done_enough(commit) {
+                break;
+            }
             let applies = was_reopened
-                || unless_fatal(commit.apply(self.verb, seq, self.dry_run, &self.scope).await)?
-                    == Ok(true);
-            count += u64::from(applies);
+                || unless_fatal(
+                    commit.apply(self.verb, seq, self.rehearsed.as_mut(), &self.scope).await,
+                )? == Ok(true);
+            self.count += u64::from(applies);
+            rest.next();
         }
         if self.verb == Verb::Cancel {
-            count += commit.cancel_emptied_parents(|task| self.matches(task)).await?;
+            self.count += commit.cancel_emptied_parents(|task| self.matches(task)).await?;
         }
-        Ok(count)
+        Ok((self, rest.collect()))
     }
 }
 
 impl Commit {
-    /// Says whether the verb changes this loaded task, and unless `dry_run` does so.
-    async fn apply(&mut self, verb: Verb, seq: Seq, dry_run: bool, scope: &Scope) -> Result<bool> {
+    /// Says whether the verb changes this loaded task and, unless it is only `rehearsed`, does so.
+    async fn apply(
+        &mut self,
+        verb: Verb,
+        seq: Seq,
+        rehearsed: Option<&mut HashSet<Seq>>,
+        scope: &Scope,
+    ) -> Result<bool> {
         let Some(task) = self.task(seq) else { return Ok(false) };
+        let dry_run = rehearsed.is_some();
         match verb {
             Verb::Cancel if !task.can_cancel() => return Ok(false),
             Verb::Retry if !task.can_retry() => return Ok(false),
             Verb::Cancel if dry_run => {}
             Verb::Cancel => self.cancel(seq),
-            Verb::Retry => self.retry(seq, scope, dry_run).await?,
+            Verb::Retry => match rehearsed {
+                Some(reopened) => self.rehearse_retry(seq, scope, reopened).await?,
+                None => self.retry(seq, scope).await?,
+            },
             Verb::Delete => {
                 self.check_removable(seq).await?;
                 if !dry_run {

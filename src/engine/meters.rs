@@ -126,10 +126,10 @@ impl Meters {
 }
 
 impl QueueReadings {
-    fn count(&mut self, Change { before, task, .. }: &Change) {
-        self.submitted += u64::from(before.is_none());
-        if task.is_final() && !matches!(before, Some(Stand::Ended(_))) {
-            self.finished[task.state() as usize - State::Succeeded as usize] += 1;
+    fn count(&mut self, change: &Change) {
+        self.submitted += u64::from(change.before.is_none());
+        if change.is_an_end() {
+            self.finished[change.task.state() as usize - State::Succeeded as usize] += 1;
         }
     }
 }

@@ -80,8 +80,9 @@ pub struct Shared {
     health: signal::Sender<Health>,
     /// Unbounded, but each request holds a share of one of the budgets below.
     requests: mpsc::UnboundedSender<Request>,
-    /// In bytes: for submits in hand, for those that wait for room, and for all else.
+    /// A permit for each byte of the [`budget`] of the same name.
     submit_budget: Arc<Semaphore>,
+    stream_budget: Arc<Semaphore>,
     waiting_budget: Arc<Semaphore>,
     errand_budget: Arc<Semaphore>,
     /// Asks the writer to look around.
@@ -122,6 +123,7 @@ impl Engine {
             health: signal::Sender::default(),
             requests,
             submit_budget: Arc::new(Semaphore::new(budget::SUBMITS)),
+            stream_budget: Arc::new(Semaphore::new(budget::STREAMED_SUBMITS)),
             waiting_budget: Arc::new(Semaphore::new(budget::WAITING_SUBMITS)),
             errand_budget: Arc::new(Semaphore::new(budget::ERRANDS)),
             bell: Notify::new(),

@@ -20,6 +20,15 @@ pub struct View {
     pub payload: Option<Payload>,
 }
 
+impl View {
+    /// A task that was retried meanwhile is shown as it was, but its result is gone.
+    fn take_result(&mut self, stored: Task) {
+        if self.task.lacks_result() && stored.state() == State::Succeeded {
+            self.task = Arc::new(stored);
+        }
+    }
+}
+
 /// Goes once through the tasks that may match a filter, among those that exist when it is made.
 pub struct Scan {
     store: Store,
@@ -59,7 +68,7 @@ impl Engine {
     /// A task with its payload and result, after waiting up to `wait` for it to be final.
     pub async fn get(&self, id: &str, scope: &Scope, wait: Duration) -> Result<View> {
         let task = match wait.is_zero() {
-            true => self.find(id, scope, Results::With).await?,
+            true => self.find(id, scope, Results::Without).await?,
             false => self.wait_for(id, scope, wait).await?,
         };
         let mut views = [self.fresh_view(task).await];
@@ -201,39 +210,25 @@ impl Engine {
     }
 
     /// Adds the result of a task that succeeded, if that was not read with it.
-    pub(super) async fn with_result(&self, view: View) -> Result<View> {
-        let mut views = [view];
-        self.fill_results(&mut views).await?;
-        let [view] = views;
+    pub(super) async fn with_result(&self, mut view: View) -> Result<View> {
+        if view.task.lacks_result() {
+            let stored = self.store.reader().tasks(&[view.task.seq], Results::With).await?;
+            stored.into_iter().for_each(|stored| view.take_result(stored));
+        }
         Ok(view)
     }
 
-    /// Adds payloads and results.
+    /// Adds payloads and results. It takes one query, so that no call waits for a connection with
+    /// some of them in hand.
     pub async fn fill(&self, views: &mut [View]) -> Result<()> {
         let seqs: Vec<Seq> = views.iter().map(|view| view.task.seq).collect();
-        let mut payloads = self.store.reader().payloads(&seqs).await?;
-        views.iter_mut().for_each(|view| view.payload = payloads.remove(&view.task.seq));
-        self.fill_results(views).await
-    }
-
-    async fn fill_results(&self, views: &mut [View]) -> Result<()> {
-        let lacking: Vec<Seq> = views
-            .iter()
-            .filter(|view| view.task.lacks_result())
-            .map(|view| view.task.seq)
-            .collect();
-        if lacking.is_empty() {
-            return Ok(());
-        }
-        let stored = self.store.reader().tasks(&lacking, Results::With).await?;
+        let stored = self.store.reader().with_payloads(&seqs, Results::With).await?;
         let mut stored: foldhash::HashMap<_, _> =
-            stored.into_iter().map(|task| (task.seq, task)).collect();
+            stored.into_iter().map(|whole| (whole.0.seq, whole)).collect();
         for view in views {
-            // One that was retried or removed meanwhile is shown as it was, but its result is gone.
-            if let Some(task) =
-                stored.remove(&view.task.seq).filter(|task| task.state() == State::Succeeded)
-            {
-                view.task = Arc::new(task);
+            if let Some((task, payload)) = stored.remove(&view.task.seq) {
+                view.payload = Some(payload);
+                view.take_result(task);
             }
         }
         Ok(())

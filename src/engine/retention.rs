@@ -62,9 +62,11 @@ impl Engine {
                 oldest_kept =
                     page.drain(expired..).map(|(ended, _)| ended).fold(oldest_kept, Time::min);
                 after = page.get(SLICE - 1).copied();
-                if !page.is_empty() {
-                    let kept = self.write(|commit| Box::pin(commit.prune(page))).await?;
-                    removed += expired - kept.len();
+                removed += expired;
+                while !page.is_empty() {
+                    let kept;
+                    (kept, page) = self.write(|commit| Box::pin(commit.prune(page))).await?;
+                    removed -= kept.len();
                     oldest_kept = kept.into_iter().fold(oldest_kept, Time::min);
                 }
             }

@@ -103,11 +103,15 @@ impl Engine {
     async fn hand_in(&self, drafts: Vec<Draft>, mode: Mode, by: Submitter) -> Result<Submitted> {
         self.available().await?;
         let bytes = CALL_BYTES + drafts.iter().map(Draft::weight).sum::<usize>();
-        let bytes = bytes.min(budget::SUBMITS) as u32;
-        let budget = self.submit_budget.clone();
+        let up_to = |most: usize| bytes.min(most) as u32;
         let share = match mode {
-            Mode::Each => budget.acquire_many_owned(bytes).await.ok(),
-            _ => budget.try_acquire_many_owned(bytes).ok(),
+            Mode::Each => self
+                .stream_budget
+                .clone()
+                .acquire_many_owned(up_to(budget::STREAMED_SUBMITS))
+                .await
+                .ok(),
+            _ => self.submit_budget.clone().try_acquire_many_owned(up_to(budget::SUBMITS)).ok(),
         };
         let share = share.ok_or(Refusal::Overloaded)?;
         self.ask(|reply| Request::Submit(Submission { drafts, mode, by, reply, share })).await?

@@ -3,7 +3,7 @@
 //! A large message that finds no room is refused rather than made to wait, since HTTP/2 would
 //! meanwhile go on buffering for every caller in the line. Small ones always pass.
 
-use std::{io::Read, sync::Arc, time::Duration};
+use std::{io::Read, pin::pin, sync::Arc, time::Duration};
 
 use async_stream::try_stream;
 use bytes::{BufMut, Bytes};
@@ -28,8 +28,8 @@ use crate::{
 
 /// A large upload counts for no less than HTTP/2 may buffer for it.
 const LEAST_UPLOAD: usize = 1 << 20;
-/// How long a large message may take to arrive, since it holds its room meanwhile.
-const ARRIVAL: Duration = Duration::from_secs(60);
+/// How many seconds a large message may take to arrive, since it holds its room meanwhile.
+const ARRIVAL_SECONDS: u32 = 60;
 /// Before each message: whether it is compressed, and its length.
 const HEADER: usize = 5;
 
@@ -83,8 +83,7 @@ impl Incoming {
                     yield self.chunk.split_to(plain);
                 } else {
                     // Boxed, so that the many calls that never come here stay small.
-                    let message = Box::pin(timeout(ARRIVAL, self.message())).await;
-                    let message = message.map_err(|_| invalid("took over a minute to arrive"))??;
+                    let message = Box::pin(self.message_in_time()).await?;
                     shape::check(path.path(), &message[HEADER..]).map_err(mid_request)?;
                     yield message.into();
                 }
@@ -111,6 +110,17 @@ impl Incoming {
             buffer.put(self.chunk.split_to(self.chunk.len().min(length - buffer.len())));
         }
         Ok(())
+    }
+
+    /// Counts second by second, so that time in which the server was not reading is one at most.
+    async fn message_in_time(&mut self) -> Result<Vec<u8>, Status> {
+        let mut message = pin!(self.message());
+        for _ in 0..ARRIVAL_SECONDS {
+            if let Ok(message) = timeout(Duration::from_secs(1), &mut message).await {
+                return message;
+            }
+        }
+        Err(invalid("took over a minute to arrive"))
     }
 
     /// The next message, with its header.

@@ -40,6 +40,11 @@ impl Change {
         self.task.queue() == other.task.queue() && self.task.spec().kind == other.task.spec().kind
     }
 
+    /// Whether it brought the task to a final state.
+    pub fn is_an_end(&self) -> bool {
+        self.task.is_final() && !matches!(self.before, Some(Stand::Ended(_)))
+    }
+
     pub fn after(&self) -> Option<Stand> {
         (!self.removed).then(|| self.task.stand())
     }

@@ -67,6 +67,8 @@ pub struct Head {
 pub enum Follow {
     Dependents,
     Children,
+    /// The dependents again, which a Retry goes through apart from any notifying of them.
+    Followers,
 }
 
 /// Work on a task's relatives that may take more than one commit. `after` is how far it has got.
@@ -84,11 +86,27 @@ pub enum Cascade {
         after: Seq,
         queues: Option<Arc<BTreeSet<String>>>,
     },
+    /// Reopens the dependents that run again because the task does.
+    Revive {
+        after: Seq,
+    },
     /// The parent is gone, so its id is kept here.
     Delete {
         after: Seq,
         parent_id: Name,
     },
+}
+
+impl Cascade {
+    pub fn after(&mut self) -> &mut Seq {
+        match self {
+            Cascade::Notify { after }
+            | Cascade::Cancel { after }
+            | Cascade::Reopen { after, .. }
+            | Cascade::Revive { after }
+            | Cascade::Delete { after, .. } => after,
+        }
+    }
 }
 
 /// One record as stored. Its name is its book's number, then its key.
@@ -284,13 +302,15 @@ mod tests {
         ledger
             .cascades
             .put((Seq(4), Follow::Children), Cascade::Delete { after, parent_id: "p".into() });
+        ledger.cascades.put((Seq(5), Follow::Followers), Cascade::Revive { after });
         ledger.garbage.put(AttemptId { task: Seq(5), number: 6 }, ());
 
-        let stored: [(&[u8], &[u8]); 5] = [
+        let stored: [(&[u8], &[u8]); 6] = [
             (b"\x0a\x92\x01\xaaDependents", b"\x81\xa6Notify\x91\x09"),
             (b"\x0a\x92\x02\xa8Children", b"\x81\xa6Cancel\x91\x09"),
             (b"\x0a\x92\x03\xa8Children", b"\x81\xa6Reopen\x92\x09\x91\xa1q"),
             (b"\x0a\x92\x04\xa8Children", b"\x81\xa6Delete\x92\x09\xa1p"),
+            (b"\x0a\x92\x05\xa9Followers", b"\x81\xa6Revive\x91\x09"),
             (b"\x0b\x92\x05\x06", b"\xc0"),
         ];
         let mut read = Ledger::default();

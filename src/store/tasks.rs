@@ -1,6 +1,5 @@
 //! Reads and writes whole tasks. Each has a row that never changes, and a small one that does.
 
-use foldhash::HashMap;
 use sea_orm::{QueryResult, Value};
 
 use super::{
@@ -19,8 +18,13 @@ pub enum Results {
 }
 
 impl Results {
-    fn select_by(self, column: &str) -> String {
-        select_by(column, if self == Results::With { ", result" } else { "" })
+    /// Every spec has its task. The join is outer only so that no planner starts from the other side.
+    fn select_by(self, column: &str, last: &str) -> String {
+        let result = if self == Results::With { "result" } else { "0" };
+        format!(
+            "SELECT s.seq, definition, status, {result}, {last} FROM taskyard_spec s \
+             LEFT JOIN taskyard_task t ON t.seq = s.seq WHERE s.{column}"
+        )
     }
 
     fn task(self, row: &QueryResult) -> Result<Task> {
@@ -29,14 +33,6 @@ impl Results {
             (codec::decode(&bytes(row, 1)?)?, codec::decode(&bytes(row, 2)?)?);
         Ok(Task::stored(Seq(integer(row, 0)?), definition, status, result))
     }
-}
-
-/// Every spec has its task. The join is outer only so that no planner starts from the other side.
-fn select_by(column: &str, more: &str) -> String {
-    format!(
-        "SELECT s.seq, definition, status{more} FROM taskyard_spec s \
-         LEFT JOIN taskyard_task t ON t.seq = s.seq WHERE s.{column}"
-    )
 }
 
 fn payload(row: &QueryResult, column: usize) -> Result<Option<Payload>> {
@@ -58,7 +54,7 @@ impl Db {
 
     /// Those of these tasks that exist, in any order.
     pub async fn tasks(&self, seqs: &[Seq], results: Results) -> Result<Vec<Task>> {
-        self.rows_of(&results.select_by("seq"), seqs)
+        self.rows_of(&results.select_by("seq", "0"), seqs)
             .await?
             .iter()
             .map(|row| results.task(row))
@@ -66,10 +62,14 @@ impl Db {
     }
 
     /// Likewise, each with its payload.
-    pub async fn tasks_to_run(&self, seqs: &[Seq]) -> Result<Vec<(Task, Payload)>> {
-        let rows = self.rows_of(&select_by("seq", ", payload"), seqs).await?;
+    pub async fn with_payloads(
+        &self,
+        seqs: &[Seq],
+        results: Results,
+    ) -> Result<Vec<(Task, Payload)>> {
+        let rows = self.rows_of(&results.select_by("seq", "payload"), seqs).await?;
         rows.iter()
-            .map(|row| Ok((Results::Without.task(row)?, payload(row, 3)?.unwrap_or_default())))
+            .map(|row| Ok((results.task(row)?, payload(row, 4)?.unwrap_or_default())))
             .collect()
     }
 
@@ -77,16 +77,8 @@ impl Db {
     pub async fn tasks_named(&self, ids: &[&str], results: Results) -> Result<Vec<Task>> {
         // No task has such an id, and PostgreSQL would refuse one with a NUL.
         let possible = ids.iter().copied().filter(|id| id.len() <= 400 && !id.contains('\0'));
-        let statements = self.dialect().among(&results.select_by("id"), possible);
+        let statements = self.dialect().among(&results.select_by("id", "0"), possible);
         self.query_all(statements).await?.iter().map(|row| results.task(row)).collect()
-    }
-
-    /// The payloads of those of these tasks that exist.
-    pub async fn payloads(&self, seqs: &[Seq]) -> Result<HashMap<Seq, Payload>> {
-        let rows = self.rows_of("SELECT seq, payload FROM taskyard_spec WHERE seq", seqs).await?;
-        rows.iter()
-            .map(|row| Ok((Seq(integer(row, 0)?), payload(row, 1)?.unwrap_or_default())))
-            .collect()
     }
 
     /// Stores what a commit did to tasks. `payload_of` gives a new task's payload.
@@ -131,8 +123,9 @@ fn statements<'a>(
         delete("task", |_| true),
         delete("log", |task| task.has_log()),
         dialect.delete_tags(tag_rows(removed.clone())),
-        dialect.insert("taskyard_spec (seq, id, definition, payload)", "", specs),
+        // The small rows go ahead, since nothing runs while the first statement is built.
         dialect.insert_tasks(task_rows(new.clone())),
+        dialect.insert("taskyard_spec (seq, id, definition, payload)", "", specs),
         dialect.insert("taskyard_tag (tag, seq)", "", tag_rows(new)),
         dialect.update_tasks(task_rows(updated)),
     ];

@@ -47,25 +47,31 @@ impl Bridge {
         Bridge { grpc, shutdown, room, large_parse: Arc::default() }
     }
 
+    /// Turns a method's request from JSON into protobuf.
+    pub(super) async fn encode(
+        &self,
+        method: &MethodDescriptor,
+        json: Bytes,
+    ) -> Result<Vec<u8>, Status> {
+        let input = method.input();
+        if json.len() <= SMALL_BYTES {
+            return to_protobuf(input, &json);
+        }
+        let turn = self.large_parse.clone().lock_owned().await;
+        let parse = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            to_protobuf(input, &json)
+        });
+        parse.await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
     /// Starts a call that takes one request. A unary call is a stream of one response.
     pub(super) async fn call(
         &self,
         method: &MethodDescriptor,
         headers: &HeaderMap,
-        json: Bytes,
+        message: Vec<u8>,
     ) -> Result<Streaming<String>, Status> {
-        let input = method.input();
-        let message = if json.len() <= SMALL_BYTES {
-            to_protobuf(input, &json)?
-        } else {
-            let turn = self.large_parse.clone().lock_owned().await;
-            let parse = tokio::task::spawn_blocking(move || {
-                let _turn = turn;
-                to_protobuf(input, &json)
-            });
-            parse.await.map_err(|error| Status::internal(error.to_string()))??
-        };
-
         let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
         let path = PathAndQuery::try_from(path).expect("protobuf names are valid in a path");
         let mut grpc = Grpc::new(self.grpc.clone()).max_decoding_message_size(limits::REPLY_BYTES);

@@ -45,12 +45,15 @@ pub(super) async fn call(
         let status = invalid("send the request with Content-Type: application/json");
         return Err(HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, status));
     }
-    let (json, _room) = timeout(BODY_TIME, read(body, &bridge.room)).await.map_err(|_| {
+    let (json, room) = timeout(BODY_TIME, read(body, &bridge.room)).await.map_err(|_| {
         let status = Status::deadline_exceeded("the request's body took over a minute to arrive");
         HttpError::new(StatusCode::REQUEST_TIMEOUT, status)
     })??;
 
-    let reply = bridge.call(&method, &headers, json.into()).await?.message().await?;
+    let request = bridge.encode(&method, json.into()).await?;
+    // From here on the request is within the budgets of any gRPC call.
+    drop(room);
+    let reply = bridge.call(&method, &headers, request).await?.message().await?;
     let reply = reply.ok_or_else(|| Status::internal("the call ended without a reply"))?;
     let reply = Bytes::from(reply + "\n");
     Ok(([(CONTENT_TYPE, JSON)], if takes_room(method.name()) { peer.hold(reply)? } else { reply }))

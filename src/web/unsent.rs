@@ -25,7 +25,8 @@ use crate::budget;
 /// How long a reply may stay unsent while there is no room for others.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Whether the replies of the method with this name take room. A download holds one small piece.
+/// Whether the replies of the method with this name take room. A download comes in small
+/// pieces, and must not be broken off for want of it.
 pub(super) fn takes_room(method: &str) -> bool {
     ["Get", "List", "Watch", "Wait", "Read", "SubmitAndWatch"]
         .iter()

@@ -120,6 +120,7 @@ async fn relay(
     headers: &HeaderMap,
     request: Bytes,
 ) -> Result<(), Status> {
+    let request = bridge.encode(method, request).await?;
     let mut responses = bridge.call(method, headers, request).await?;
     while let Some(json) = responses.message().await? {
         let _room = peer.reserve(json.len())?;

@@ -15,8 +15,8 @@ use crate::{
 
 /// Relatives reached by one query.
 pub const SLICE: usize = 500;
-/// Relatives reached by one commit. A query costs about as much as ten.
-const BUDGET: usize = 2_000;
+/// A query costs about as much as reaching this many.
+const QUERY_EFFORT: usize = 10;
 
 impl Commit {
     /// Brings parents up to date, moves on the tasks that were waiting for them, and submits
@@ -96,6 +96,7 @@ impl Commit {
             .await?;
         let unstored = self.new_tags.range((tag, from)..(tag, Seq::MAX)).map(|(_, seq)| *seq);
         seqs.extend(unstored.take(SLICE - seqs.len()));
+        self.effort += QUERY_EFFORT + seqs.len();
         let next = seqs.last().copied().filter(|_| seqs.len() == SLICE);
         self.load(seqs.iter().copied()).await?;
         seqs.retain(|seq| self.task(*seq).is_some());
@@ -117,8 +118,8 @@ impl Commit {
     /// Gives the cascades turns, until they are done or the commit has done enough.
     pub async fn run_cascades(&mut self) -> Result<()> {
         self.settle().await?;
-        let mut spent = 0;
-        while spent < BUDGET {
+        let has_done_enough = self.stint();
+        while !has_done_enough(self) {
             let cascades = &self.board.ledger.cascades;
             let after = self.local.last_cascade.map_or(Bound::Unbounded, Bound::Excluded);
             let next =
@@ -126,7 +127,8 @@ impl Commit {
             let Some((&key, _)) = next else { break };
             self.local.last_cascade = Some(key);
             let cascade = self.board.ledger.cascades.remove(&key).expect("it was just found");
-            spent += 10 + self.step(key.0, cascade).await?;
+            self.effort += 1;
+            self.step(key, cascade).await?;
             self.settle().await?;
         }
         Ok(())
@@ -144,57 +146,72 @@ impl Commit {
             .is_some_and(|it| it.state() == State::Cancelled))
     }
 
-    /// Works through one slice, notes the rest for later, and says how many tasks it reached.
-    async fn step(&mut self, seq: Seq, cascade: Cascade) -> Result<usize> {
+    /// Works through one slice, or as much of it as is enough, and notes the rest for later.
+    async fn step(&mut self, key: (Seq, Follow), mut cascade: Cascade) -> Result<()> {
+        let (seq, after) = (key.0, *cascade.after());
         self.load([seq]).await?;
         let task = self.task(seq).map(|task| (task.id().clone(), task.state()));
-        let (reached, follow, rest) = match (cascade, task) {
-            (Cascade::Notify { after }, Some((_, state))) if state.is_final() => {
-                let (dependents, next) = self.tagged(Tag::dependents_of(seq), after).await?;
-                for &dependent in &dependents {
-                    if self.is_about_to_be_cancelled(dependent).await? {
-                        self.cancel(dependent);
-                    } else if self.change(dependent, |task| task.cross_off(seq)) {
-                        self.observe(dependent).await?;
-                    }
-                }
-                (dependents, Follow::Dependents, next.map(|after| Cascade::Notify { after }))
+        let dependents = Tag::dependents_of(seq);
+        let (relatives, mut next) = match (&cascade, task) {
+            (Cascade::Notify { .. }, Some((_, state))) if state.is_final() => {
+                self.tagged(dependents, after).await?
             }
-            (Cascade::Cancel { after }, Some((id, State::Cancelled))) => {
-                let (children, next) = self.children(seq, &id, after).await?;
-                children.iter().for_each(|child| self.cancel(*child));
-                (children, Follow::Children, next.map(|after| Cascade::Cancel { after }))
+            (Cascade::Revive { .. }, Some((_, State::Waiting))) => {
+                self.tagged(dependents, after).await?
             }
-            (Cascade::Reopen { after, queues }, Some((id, _))) => {
-                let (children, next) = self.children(seq, &id, after).await?;
-                let scope = Scope { queues: queues.clone(), grant: None };
-                for &child in &children {
-                    // One that cannot be reopened stays as it is, and fails its parent again.
-                    if self.open[&child].task.state().is_unsuccessful() {
-                        let _ = unless_fatal(self.retry(child, &scope, false).await)?;
-                    }
-                }
-                if next.is_none() {
-                    self.change(seq, |task| task.set_reopening(false));
-                    self.unsettled.to_advance.push(seq);
-                }
-                (children, Follow::Children, next.map(|after| Cascade::Reopen { after, queues }))
-            }
-            (Cascade::Delete { after, parent_id }, _) => {
-                let (children, next) = self.children(seq, &parent_id, after).await?;
-                for &child in &children {
-                    if unless_fatal(self.check_removable(child).await)?.is_ok() {
-                        self.delete(child);
-                    }
-                }
-                (children, Follow::Children, next.map(|after| Cascade::Delete { after, parent_id }))
-            }
+            // It has since been cancelled.
+            (Cascade::Revive { .. }, Some(_)) => (Vec::new(), None),
+            (Cascade::Cancel { .. }, Some((id, State::Cancelled)))
+            | (Cascade::Reopen { .. }, Some((id, _))) => self.children(seq, &id, after).await?,
+            (Cascade::Delete { parent_id, .. }, _) => self.children(seq, parent_id, after).await?,
             // The task has since been retried or removed.
-            _ => return Ok(0),
+            _ => return Ok(()),
         };
-        if let Some(rest) = rest {
-            self.board.ledger.cascades.put((seq, follow), rest);
+        let has_done_enough = self.stint();
+        for relative in relatives {
+            // One that refuses stays as it is.
+            let _ = unless_fatal(self.reach(relative, seq, &cascade).await)?;
+            if has_done_enough(self) {
+                next = Some(relative);
+                break;
+            }
         }
-        Ok(reached.len())
+        match (next, &cascade) {
+            (Some(next), _) => {
+                *cascade.after() = next;
+                self.board.ledger.cascades.put(key, cascade);
+                return Ok(());
+            }
+            (None, Cascade::Reopen { .. }) => self.change(seq, |task| task.set_reopening(false)),
+            (None, Cascade::Revive { .. }) => self.change(seq, |task| task.set_reviving(false)),
+            (None, _) => return Ok(()),
+        }
+        self.unsettled.to_advance.push(seq);
+        Ok(())
+    }
+
+    /// Does to one loaded relative what a cascade from `origin` does to all.
+    async fn reach(&mut self, relative: Seq, origin: Seq, cascade: &Cascade) -> Result<()> {
+        match cascade {
+            Cascade::Notify { .. } => {
+                if self.is_about_to_be_cancelled(relative).await? {
+                    self.cancel(relative);
+                } else if self.change(relative, |task| task.cross_off(origin)) {
+                    self.observe(relative).await?;
+                }
+            }
+            Cascade::Cancel { .. } => self.cancel(relative),
+            Cascade::Reopen { queues, .. } => {
+                if self.open[&relative].task.state().is_unsuccessful() {
+                    self.retry(relative, &Scope { queues: queues.clone(), grant: None }).await?;
+                }
+            }
+            Cascade::Revive { .. } => self.revive(relative).await?,
+            Cascade::Delete { .. } => {
+                self.check_removable(relative).await?;
+                self.delete(relative);
+            }
+        }
+        Ok(())
     }
 }

@@ -118,11 +118,17 @@ impl Commit {
     }
 
     /// Removes those of these tasks that have outlived their queue's retention and that nothing needs.
-    /// Children are left to their own. Takes each with its end time, and gives those of the ones kept.
-    pub async fn prune(&mut self, tasks: Vec<(Time, Seq)>) -> Result<Vec<Time>> {
+    /// Children are left to their own. Takes each with its end time, and gives those of the ones kept,
+    /// and then the tasks that are left for another commit.
+    pub async fn prune(
+        &mut self,
+        tasks: Vec<(Time, Seq)>,
+    ) -> Result<(Vec<Time>, Vec<(Time, Seq)>)> {
         self.load(tasks.iter().map(|(_, seq)| *seq).collect::<Vec<_>>()).await?;
-        let mut kept = Vec::new();
-        for (ended, seq) in tasks {
+        let (mut kept, mut rest, has_done_enough) = (Vec::new(), tasks.into_iter(), self.stint());
+        while !has_done_enough(self)
+            && let Some((ended, seq)) = rest.next()
+        {
             let Some(task) = self.task(seq) else { continue };
             let retention = self.board.retention(task.queue());
             let has_expired = task.ended().is_some_and(|ended| ended + retention <= self.now);
@@ -132,7 +138,7 @@ impl Commit {
                 kept.push(ended);
             }
         }
-        Ok(kept)
+        Ok((kept, rest.collect()))
     }
 
     /// Whether this commit has tasks of a queue in hand, which its counts do not yet show.

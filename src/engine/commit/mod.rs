@@ -33,6 +33,11 @@ use crate::{
 /// A clock set back by less than this is waited out, so that commit times keep rising.
 const SETBACK: Duration = Duration::from_secs(10);
 
+/// How much one request may do in one commit, in tasks reached. The rest waits for the next.
+const STINT: usize = 2_000;
+/// Removing this much costs about as much as reaching one task.
+const BYTES_PER_EFFORT: usize = 16 << 10;
+
 /// What this node alone knows. A failed commit drops it.
 #[derive(Default)]
 pub struct Local {
@@ -74,6 +79,8 @@ pub struct Commit {
     newcomers: HashSet<Name>,
     /// The tasks that have unfinished descendants of cancelled ones, once that has been asked.
     above_cancels: Option<HashSet<Seq>>,
+    /// What has been done so far of the work that has no natural bound.
+    effort: usize,
     logs: Vec<LogChunk>,
     unsettled: Unsettled,
     replies: Vec<Reply>,
@@ -138,6 +145,7 @@ impl Commit {
             needed: HashSet::default(),
             newcomers: HashSet::default(),
             above_cancels: None,
+            effort: 0,
             logs: Vec::new(),
             unsettled: Unsettled::default(),
             replies: Vec::new(),
@@ -147,6 +155,12 @@ impl Commit {
     /// Since when this node has been able to tell what is going on.
     fn resumed(&self) -> Time {
         self.head.resumed.max(self.local.back_since.unwrap_or(self.now))
+    }
+
+    /// Gives a test of whether enough has been done since this call.
+    pub fn stint(&self) -> impl Fn(&Commit) -> bool + use<> {
+        let limit = self.effort + STINT;
+        move |commit| commit.effort >= limit
     }
 
     /// Runs `reply` once this is committed. If it fails, `reply` is dropped.
@@ -172,7 +186,7 @@ impl Commit {
         self.open_cached(seqs.iter().copied());
         seqs.retain(|seq| self.open.get(seq).is_none_or(|open| open.payload.is_none()));
         if !seqs.is_empty() {
-            for (task, payload) in self.db.tasks_to_run(&seqs).await? {
+            for (task, payload) in self.db.with_payloads(&seqs, Results::Without).await? {
                 match self.open.get_mut(&task.seq) {
                     Some(open) => open.payload = Some(payload),
                     None => self.hold(Arc::new(task), Some(payload)),
@@ -323,6 +337,7 @@ impl Commit {
         let open = self.opened(seq);
         open.removed = true;
         let task = open.task.clone();
+        self.effort += task.stored_bytes() / BYTES_PER_EFFORT;
         if let Some(attempt) = task.uploader() {
             self.board.ledger.garbage.put(attempt, ());
         }

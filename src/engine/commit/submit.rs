@@ -76,7 +76,8 @@ impl Commit {
         Ok(self.accept(drafts.drain(..).zip(plans), &by.traceparent).await?)
     }
 
-    /// Answers drafts one by one, and takes them, until one finds no room. If that is the first, it refuses.
+    /// Answers drafts one by one, and takes them, until one finds no room or enough is done for one
+    /// commit. If the first finds no room, it refuses.
     pub async fn submit_each(
         &mut self,
         drafts: &mut Vec<Draft>,
@@ -85,7 +86,12 @@ impl Commit {
     ) -> std::result::Result<Vec<Result<Accepted>>, Refused> {
         let mut answers = Vec::with_capacity(drafts.len());
         let mut rest = std::mem::take(drafts).into_iter();
+        let has_done_enough = self.stint();
         while let Some(draft) = rest.as_slice().get(..1) {
+            if has_done_enough(self) {
+                drafts.extend(rest);
+                break;
+            }
             match self.check(draft, &by.scope, Some(is_behind)).await {
                 Ok(plans) => {
                     let accepted =
@@ -214,7 +220,7 @@ impl Commit {
     }
 
     /// Loads the tasks that wait for this one: its dependents, and last its parent.
-    pub(super) async fn waiters_of(&mut self, seq: Seq) -> Result<Vec<Seq>> {
+    async fn waiters_of(&mut self, seq: Seq) -> Result<Vec<Seq>> {
         let task = &self.open[&seq].task;
         let (parent, mut after) =
             (task.definition.parent, task.has_dependents().then_some(Seq::default()));

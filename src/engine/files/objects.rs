@@ -18,8 +18,8 @@ use crate::{
     model::{AttemptId, Refusal},
 };
 
-/// The most that one message of a download carries.
-const CHUNK_BYTES: usize = 256 << 10;
+/// The most that one message of a download carries. A download that is not being read holds four.
+const CHUNK_BYTES: usize = 64 << 10;
 /// Begins the name of the empty object by which a database knows its store.
 pub const FILE_STORE_MARKER: &str = "store-";
 
@@ -83,7 +83,7 @@ impl FileStore {
         data: impl Stream<Item = Result<Bytes>>,
     ) -> Result<(u64, String)> {
         // S3 refuses small parts.
-        let part = if self.folder.is_some() { CHUNK_BYTES } else { 8 << 20 };
+        let part = if self.folder.is_some() { 256 << 10 } else { 8 << 20 };
         let mut writer =
             BufWriter::with_capacity(self.objects.clone(), object_path(attempt, object), part)
                 .with_max_concurrency(2);

@@ -77,7 +77,8 @@ struct Feed {
 
 #[derive(Default)]
 struct Unread {
-    tasks: HashMap<Seq, Arc<Task>>,
+    /// By number and, for a final state, which a Retry must not hide, by revision.
+    tasks: HashMap<(Seq, Option<u64>), Arc<Task>>,
     bytes: usize,
     has_fallen_behind: bool,
 }
@@ -88,7 +89,7 @@ impl Feed {
     }
 
     /// Says whether the reader is still keeping up.
-    fn offer(&self, task: Arc<Task>) -> bool {
+    fn offer(&self, task: Arc<Task>, is_an_end: bool) -> bool {
         let mut unread = self.unread.lock();
         let is_crowded =
             unread.tasks.len() > FEW && self.unread_by_all.load(Relaxed) > UNREAD_BY_ALL;
@@ -98,7 +99,12 @@ impl Feed {
             return false;
         }
         let weight = task.weight();
-        if unread.tasks.insert(task.seq, task).is_none() {
+        let end = is_an_end.then(|| task.revision());
+        if is_an_end && let Some(earlier) = unread.tasks.remove(&(task.seq, None)) {
+            unread.bytes = unread.bytes.saturating_sub(earlier.weight());
+            self.unread_by_all.fetch_sub(1, Relaxed);
+        }
+        if unread.tasks.insert((task.seq, end), task).is_none() {
             unread.bytes += weight;
             self.unread_by_all.fetch_add(1, Relaxed);
             self.bell.notify_one();
@@ -120,7 +126,7 @@ impl Feed {
     fn take(&self) -> Result<Vec<Arc<Task>>> {
         let unread = self.replace(Unread::default());
         let mut tasks: Vec<_> = unread.tasks.into_values().collect();
-        tasks.sort_unstable_by_key(|task| task.seq);
+        tasks.sort_unstable_by_key(|task| (task.seq, task.revision()));
         if unread.has_fallen_behind { Err(Refusal::FellBehind) } else { Ok(tasks) }
     }
 }
@@ -137,8 +143,11 @@ impl Feeds {
         if self.by_topic.is_empty() {
             return;
         }
-        for Change { task, .. } in changes.iter().filter(|change| change.revised && !change.removed)
-        {
+        for change in changes {
+            let (task, is_an_end) = (&change.task, change.is_an_end());
+            if !change.revised || (change.removed && !is_an_end) {
+                continue;
+            }
             let mut light = None;
             let lighten = || match task.result_bytes() > 1024 {
                 true => Arc::new(task.without_result()),
@@ -147,7 +156,8 @@ impl Feeds {
             for topic in Topic::all_of(task) {
                 let Some(feeds) = self.by_topic.get_mut(&topic) else { continue };
                 feeds.retain(|feed| {
-                    !feed.wants(task) || feed.offer(light.get_or_insert_with(lighten).clone())
+                    !feed.wants(task)
+                        || feed.offer(light.get_or_insert_with(lighten).clone(), is_an_end)
                 });
             }
         }

@@ -33,8 +33,7 @@ pub struct Slot {
 
 impl Slot {
     pub(super) fn take(&mut self, change: &Change) {
-        let was_final = change.before.is_some_and(|before| before.state().is_final());
-        if change.task.is_final() && !was_final {
+        if change.is_an_end() {
             self.ends.truncate(ENDS_KEPT - 1);
             self.ends.push(change.task.clone());
         }
@@ -152,7 +151,7 @@ impl Engine {
     /// Waits up to `wait` for a task to be final, and gives it as it is then.
     pub async fn wait_for(&self, id: &str, scope: &Scope, wait: Duration) -> Result<Arc<Task>> {
         let (mut following, deadline) = (self.follow(id), Instant::now() + wait);
-        let mut task = self.find(id, scope, Results::With).await?;
+        let mut task = self.find(id, scope, Results::Without).await?;
         while !task.is_final() && Instant::now() < deadline {
             task = following
                 .next(&task, deadline.min(Instant::now() + self.settings.keepalive))

@@ -16,6 +16,7 @@ use super::{
     Attempt, AttemptId, Counts, Definition, Failure, FailureReason, File, Name, Payload, Progress,
     Seq, Spec, State, Ticket, Time, WaitReason, WorkerId,
 };
+use crate::limits;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
@@ -40,6 +41,8 @@ pub struct Status {
     awaited: Vec<Seq>,
     dependency_failed: bool,
     has_dependents: bool,
+    /// A Retry is still making its way through its dependents.
+    reviving: bool,
     children: Option<Box<Children>>,
     started: Option<Time>,
     cancelled: Option<Time>,
@@ -338,6 +341,12 @@ impl Task {
 
     pub fn result_bytes(&self) -> usize {
         self.status.result_bytes as usize
+    }
+
+    /// Roughly what its payload, result and logs take in the store.
+    pub fn stored_bytes(&self) -> usize {
+        let kept = |attempt: &Attempt| (attempt.log_bytes as usize).min(2 * limits::LOG_END_BYTES);
+        self.payload_bytes() + self.result_bytes() + self.attempts().iter().map(kept).sum::<usize>()
     }
 
     /// Roughly the memory that it takes, less its payload and result.

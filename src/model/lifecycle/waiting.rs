@@ -19,6 +19,7 @@ impl Task {
         let status = &self.status;
         let children = status.children.as_deref();
         let blocked = status.held
+            || status.reviving
             || !status.awaited.is_empty()
             || children
                 .is_some_and(|children| children.reopening || children.counts.unfinished() > 0);
@@ -115,6 +116,7 @@ impl Task {
         status.phase = Phase::Waiting;
         status.due = due;
         status.cancelled = None;
+        status.reviving = false;
         status.failures = 0;
         status.snoozes = 0;
         status.result_bytes = 0;
@@ -175,6 +177,11 @@ impl Task {
         }
         children.unsuccessful += u64::from(to.is_some_and(State::is_unsuccessful));
         children.unsuccessful -= u64::from(from.is_some_and(State::is_unsuccessful));
+    }
+
+    /// Keeps it from running while a Retry has yet to reach some of its dependents.
+    pub fn set_reviving(&mut self, reviving: bool) {
+        self.edit_hidden().reviving = reviving;
     }
 
     /// Keeps a parent from finishing while a Retry has yet to reach some of its children.

@@ -122,3 +122,27 @@ async fn a_dependency_that_ends_during_the_submit_is_not_missed(db: Database) {
     }
     assert_eq!(other.drained("default").await, msg! {"succeeded": 200});
 }
+
+on_every_database!(a_retry_reaches_more_dependents_than_one_commit_does_even_through_a_crash);
+async fn a_retry_reaches_more_dependents_than_one_commit_does_even_through_a_crash(db: Database) {
+    const WIDE: usize = 5_000;
+    const LONG: usize = 600;
+    let mut node = db.serve("").await;
+    let step = |id: String, after: String| msg! {"id": id, "kind": "group", "depends_on": [after]};
+    let fan = (0..WIDE).map(|n| step(format!("fan-{n}"), "link-0".into()));
+    let chain = (1..=LONG).map(|n| step(format!("link-{n}"), format!("link-{}", n - 1)));
+    node.batch([job("link-0")].into_iter().chain(fan).chain(chain)).await;
+    let mut worker = node.worker("job", 1).await;
+    let attempt = worker.next().await;
+    worker.fail_for_good(&attempt).await;
+    drop(worker);
+    let all = 1 + WIDE + LONG;
+    assert_eq!(node.drained("default").await, msg! {"failed": all});
+    let rehearsal = msg! {"filter": {"states": ["STATE_FAILED"]}, "dry_run": true};
+    assert_eq!(node.try_retry(rehearsal).await.unwrap().count, all as u64);
+
+    assert_eq!(node.retry("link-0").await.wait_reason(), WaitReason::Dependencies);
+    node.restart().await;
+    let _worker = eager_worker(&[&node], 1);
+    assert_eq!(node.drained("default").await, msg! {"succeeded": all});
+}

@@ -97,3 +97,24 @@ async fn a_firing_that_is_partly_pruned_is_not_fired_again_in_part(db: Database)
     refused(trigger().await, Code::FailedPrecondition, "TASK_IN_USE");
     assert!(!node.exists(&firing).await);
 }
+
+#[tokio::test]
+async fn more_bytes_than_one_commit_removes_all_go() {
+    let node = Database::sqlite().serve("[queues.pruned]\n[queues.deleted]").await;
+    let payload: Payload = msg! {"text": "x".repeat(1 << 20)};
+    let large = |queue| TaskSpec {
+        payload: Some(payload.clone()),
+        ..msg! {"kind": "group", "queue": queue}
+    };
+    node.submit(msg! {"id": "p", "kind": "group", "hold": true}).await;
+    for _ in 0..10 {
+        let child = TaskSpec { parent_id: "p".into(), ..large("default") };
+        node.batch([large("pruned"), large("deleted"), child].into_iter().cycle().take(12)).await;
+    }
+    node.release("p").await;
+
+    assert_eq!(node.try_delete(msg! {"filter": {"queue": "deleted"}}).await.unwrap().count, 40);
+    node.try_delete(msg! {"id": "p"}).await.unwrap();
+    node.set_queue("pruned", msg! {"retention": "0.001s"}).await;
+    eventually("all to go", async || node.list(msg! {}).await.is_empty()).await;
+}

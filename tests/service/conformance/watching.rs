@@ -231,3 +231,20 @@ async fn watch_many_resumes_with_the_last_counts_of_a_cancelled_parent(db: Datab
     let resumed = View::open(&node, WatchManyRequest { filter: None, finished_since }).await;
     assert_eq!(resumed.tasks["parent"].children, Some(msg! {"cancelled": 1}));
 }
+
+on_every_database!(watch_many_sends_an_end_that_a_retry_follows_at_once);
+async fn watch_many_sends_an_end_that_a_retry_follows_at_once(db: Database) {
+    let node = db.serve("").await;
+    node.submit(job("a")).await;
+    let mut stream = node.try_watch_many(msg! {}).await.unwrap();
+    while next(&mut stream).await.resume_time.is_none() {}
+    for _ in 0..10 {
+        node.cancel("a").await;
+        node.retry("a").await;
+    }
+    let mut ends = 0;
+    while ends < 10 {
+        let tasks = next(&mut stream).await.tasks;
+        ends += tasks.iter().filter(|task| task.state() == State::Cancelled).count();
+    }
+}

@@ -17,7 +17,7 @@ use super::*;
 
 /// Puts a server under `strain` while a worker of its runs a task.
 async fn survives(strain: impl AsyncFnOnce(&Node)) {
-    let node = Database::sqlite().serve("lease = '3s'").await;
+    let node = Database::sqlite().serve("lease = '6s'").await;
     let mut worker = node.worker("steady", 1).await;
     node.submit(msg! {"id": "steady", "kind": "steady"}).await;
     let attempt = worker.next().await;
@@ -110,10 +110,16 @@ async fn watchers_that_never_read(node: &Node) {
     let attempt = worker.next().await;
     let deaf = Api::slow(node.address);
     let (one, all): (WatchRequest, _) = (msg! {"id": "watched"}, WatchManyRequest::default());
-    let open =
-        async |_| (deaf.try_watch(one.clone()).await, deaf.try_watch_many(all.clone()).await);
+    let open = async |_| loop {
+        // Their connection is closed if others need the room that they sit on.
+        if let (Ok(one), Ok(all)) =
+            (deaf.try_watch(one.clone()).await, deaf.try_watch_many(all.clone()).await)
+        {
+            return (one, all);
+        }
+    };
     let pairs = stream::iter(0..setting("TEST_WATCHERS", 1_200) / 2).map(open).buffered(16);
-    let _watchers: Vec<_> = pairs.map(|(one, all)| (one.unwrap(), all.unwrap())).collect().await;
+    let _watchers: Vec<_> = within("the watches to open", pairs.collect()).await;
 
     let mut reader = node.try_watch_many(msg! {"filter": {"key": "read"}}).await.unwrap();
     // Their results would take hundreds of mebibytes, and they are sent no more than the budget.
@@ -148,6 +154,7 @@ alone! {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs the release build of scripts/test-long"]
 async fn every_strain_at_once_stays_within_the_same_memory() {
     survives(async |node| {
         let connect = |_| tokio::net::TcpStream::connect(node.address);

@@ -7,12 +7,14 @@ export const base = new URL("../../", import.meta.url);
 
 /** A read with no answer after this many milliseconds counts as a lost connection. */
 const READ_TIMEOUT = 30_000;
+/** So does a stream that is silent for this long, since the server speaks at every keepalive. */
+const SILENCE = 90_000;
 
 /** Says "signed-out" when the token is refused, and "online" or "offline" after each call. */
 export const session = Object.assign(new EventTarget(), { token: "" });
 
 /** A failed call. */
-export class ApiError extends Error {
+class ApiError extends Error {
   /** @param {{ status?: string, message?: string }} error */
   constructor({ status = "UNAVAILABLE", message = "The server cannot be reached." }) {
     super(message);
@@ -104,8 +106,15 @@ export function stream(method, request, signal, receive) {
 
   return new Promise((resolve, reject) => {
     let first = true;
+    const giveUp = () => {
+      reject(failure());
+      leave();
+    };
+    let silence = setTimeout(giveUp, SILENCE);
     socket.onopen = () => socket.send(JSON.stringify(request));
     socket.onmessage = ({ data }) => {
+      clearTimeout(silence);
+      silence = setTimeout(giveUp, SILENCE);
       const reply = JSON.parse(data);
       if (reply.error) return reject(failure(reply.error));
       if (first) session.dispatchEvent(new Event("online"));
@@ -113,6 +122,7 @@ export function stream(method, request, signal, receive) {
       first = false;
     };
     socket.onclose = ({ code }) => {
+      clearTimeout(silence);
       signal.removeEventListener("abort", leave);
       if (code === 1000 || code >= 4000 || signal.aborted) resolve();
       else reject(failure());

@@ -4,7 +4,7 @@
 export type State = "waiting" | "queued" | "running" | "succeeded" | "failed" | "cancelled";
 export type Counts = Partial<Record<State, string>>;
 export type Payload = { text?: string; data?: string; contentType?: string };
-export type Failure = { reason?: string; message?: string; permanent?: boolean };
+export type Failure = { reason?: string; message?: string };
 export type File = { name: string; size?: string; downloadPath: string };
 export type Rate = { limit?: number; per?: string; burst?: number };
 
@@ -21,6 +21,7 @@ export interface TaskSpec {
   retry?: { maxAttempts?: number };
   dependsOn?: string[];
   parentId?: string;
+  alwaysRun?: boolean;
   onFinish?: string;
 }
 
@@ -105,7 +106,7 @@ export interface Worker {
 }
 
 export interface Replies {
-  "TaskService/Submit": { task: Task; duplicate?: boolean };
+  "TaskService/Submit": { task: Task };
   "TaskService/Get": { task: Task };
   "TaskService/List": { tasks?: Task[]; nextPageToken?: string };
   "TaskService/Release": object;
@@ -113,6 +114,7 @@ export interface Replies {
   "TaskService/Retry": { count?: string };
   "TaskService/Delete": { count?: string };
   "TaskService/Share": { path: string; token: string; expireTime: string };
+  "QueueService/GetQueue": { queue: Queue };
   "QueueService/ListQueues": { queues?: Queue[]; nextPageToken?: string };
   "QueueService/UpdateQueue": object;
   "QueueService/DeleteQueue": object;

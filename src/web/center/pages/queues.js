@@ -110,7 +110,7 @@ function row(queue, reason, refresh) {
   }
   function clear() {
     const filter = { queue: name, states: ["STATE_WAITING", "STATE_QUEUED"] };
-    const consequence = `This clears ${name} of waiting and queued tasks. Running ones carry on.`;
+    const consequence = `This cancels the waiting and queued tasks of ${name}, and their children in any queue. Running ones carry on.`;
     return forMatching("Cancel", filter, refresh, consequence);
   }
 
@@ -121,7 +121,7 @@ function row(queue, reason, refresh) {
       paused && badge("paused", "waiting"),
       aside(describeLimits(queue)),
       reason &&
-        h("div", { class: "aside warning" }, `${reason} · oldest ${span(Math.round(age(queue)))}`),
+        h("div", { class: "aside warning" }, `Oldest has waited ${span(Math.round(age(queue)))} · newest: ${reason}`),
     ],
     ...STATES.map((state) =>
       h(

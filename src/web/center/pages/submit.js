@@ -32,6 +32,7 @@ function submitForm(like) {
     { name: "payload", rows: 7, spellcheck: "false", placeholder },
     like.payload?.text,
   );
+  const copied = payload.value;
   const type = like.payload?.text ? (like.payload.contentType ?? "") : JSON_TYPE;
   const types = { [type]: type || "None", [JSON_TYPE]: "JSON", "text/plain": "Text" };
   const labels = Object.entries(like.labels ?? {}).map((pair) => pair.join("="));
@@ -88,7 +89,7 @@ function submitForm(like) {
         }),
       ),
       checkbox("Hold until released", "hold"),
-      checkbox("Run even if a dependency fails", "alwaysRun"),
+      checkbox("Run even if a dependency fails", "alwaysRun", like.alwaysRun),
     ),
     knownNames(),
     receipt,
@@ -96,7 +97,10 @@ function submitForm(like) {
   return form(fields, {
     label: "Submit",
     async run(values) {
-      const { task } = await call("TaskService/Submit", { task: toSpec(values, payload.value) });
+      // A text area changes line ends, so a payload that was not edited is sent as it came.
+      const spec = toSpec(values, payload.value === copied ? (like.payload?.text ?? "") : payload.value);
+      const retry = like.retry ? { ...like.retry, maxAttempts: spec.retry?.maxAttempts } : spec.retry;
+      const { task } = await call("TaskService/Submit", { task: { ...spec, retry } });
       receipt.textContent = `Submitted as ${task.id}.`;
       // A token that may only submit stays here, with its receipt.
       const refusal = await call("TaskService/Get", { id: task.id }).catch((error) => error);

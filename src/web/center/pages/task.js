@@ -36,6 +36,8 @@ export function taskPage(page) {
   let task;
   /** @type {Map<string, Task>} */
   let around = new Map();
+  /** A Retry may have replaced the payload. */
+  let wasRetried = false;
   /** @param {string} verb */
   function changed(verb) {
     if (verb === "Delete") location.hash = "#/tasks";
@@ -45,10 +47,13 @@ export function taskPage(page) {
   /** @param {Task} latest */
   function draw(latest) {
     const same = task?.createTime === latest.createTime;
+    // Another task has its id now.
+    if (task && !same) return location.reload();
     if (same && BigInt(latest.revision ?? 0) < BigInt(task?.revision ?? 0)) return;
     if (task && isFinal(task) && latest.revision !== task.revision) {
       // It was retried, so what had finished may be running again.
       around.clear();
+      wasRetried = true;
       log.reopen();
       refresh();
     }
@@ -93,8 +98,12 @@ export function taskPage(page) {
   const refresh = poll(page, async () => {
     const first = !task;
     // Why a task is queued changes without a revision, so the watch does not tell.
-    if (!task || stateOf(task) === "queued")
-      draw((await call("TaskService/Get", { id }, page.signal)).task);
+    if (!task || wasRetried || stateOf(task) === "queued") {
+      const latest = (await call("TaskService/Get", { id }, page.signal)).task;
+      wasRetried = false;
+      if (task && task.createTime === latest.createTime) task.spec = latest.spec;
+      draw(latest);
+    }
     if (first) rewatch = watch(page, id, draw);
     if (task) around = await neighbours(task, around, page.signal);
     if (task) draw(task);

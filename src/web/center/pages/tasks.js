@@ -75,6 +75,8 @@ function list(scope, root, filter, filtered) {
   const tokens = [""];
   /** @type {Task[]} */
   let shown = [];
+  /** @type {string | undefined} The token of the page after those. */
+  let next;
   let heldUntil = 0;
   root.onpointermove = root.onkeydown = () => void (heldUntil = Date.now() + HOLD);
   function changed() {
@@ -93,6 +95,7 @@ function list(scope, root, filter, filtered) {
     const { tasks = [], nextPageToken } = reply;
     const held = shown.length > 0 && Date.now() < heldUntil;
     shown = held ? shown.map((old) => tasks.find(({ id }) => id === old.id) ?? old) : tasks;
+    if (!held) next = nextPageToken;
 
     const columns = ["Task", "State", "Progress", "Created", "Ran for", "Actions"];
     patch(
@@ -107,7 +110,7 @@ function list(scope, root, filter, filtered) {
             ),
           ]
         : nothing(filtered),
-      (nextPageToken || tokens.length > 1) && pager(tokens, nextPageToken, changed),
+      (next || tokens.length > 1) && pager(tokens, next, changed),
     );
     return shown.some((task) => stateOf(task) === "running") ? 400 : 1000;
   });

@@ -49,14 +49,29 @@ export function taskActions(task, changed) {
 }
 
 /**
+ * Narrows a filter to spare the tasks that are submitted from now on. Unset if it has no tasks.
+ * @param {Filter} filter
+ */
+async function upToNow(filter) {
+  const { tasks } = await call("TaskService/List", { filter, pageSize: 1 });
+  if (!tasks) return undefined;
+  // The bound leaves its own time out, and the server rounds it up to the next microsecond.
+  const [seconds, fraction = ""] = tasks[0].createTime.slice(0, -1).split(".");
+  return { ...filter, createdBefore: `${seconds}.${fraction.padEnd(6, "0")}001Z` };
+}
+
+/**
  * Counts the tasks that `verb` would change, and asks before changing them.
  * @param {keyof typeof DONE} verb
- * @param {Filter} filter
+ * @param {Filter} wanted
  * @param {() => void} changed
  * @param {string} consequence
  */
-export async function forMatching(verb, filter, changed, consequence = CONSEQUENCES[verb]) {
-  const { count } = await call(`TaskService/${verb}`, { filter, dryRun: true });
+export async function forMatching(verb, wanted, changed, consequence = CONSEQUENCES[verb]) {
+  const page = location.hash;
+  const filter = await upToNow(wanted);
+  const { count } = filter ? await call(`TaskService/${verb}`, { filter, dryRun: true }) : {};
+  if (location.hash !== page) return;
   if (!count) return toast(`There is nothing to ${verb.toLowerCase()}.`);
   const label = `${verb} ${plural(count, "task")}`;
   confirm(`${label}?`, consequence, label, async () => {
@@ -77,8 +92,11 @@ export function share(target) {
     "604800s": "A week",
     "2592000s": "30 days",
   };
-  const about =
-    "Whoever has the link sees titles, progress, times, results and files, and can change nothing.";
+  const sees =
+    "id" in target
+      ? "this task's title, progress, times, result and files"
+      : "the titles, progress, times and files of matching tasks in every state, later ones too";
+  const about = `Whoever has the link sees ${sees}, and can change nothing.`;
   dialog("Share", [h("p", {}, about), labelled("Valid for", select("ttl", lifetimes))], {
     label: "Make link",
     async run(values) {

@@ -55,9 +55,10 @@ export const select = (name, labels, chosen) =>
 /**
  * @param {string} label
  * @param {string} name
+ * @param {boolean} [checked]
  */
-export const checkbox = (label, name) =>
-  h("label", { class: "check" }, h("input", { type: "checkbox", name }), label);
+export const checkbox = (label, name, checked) =>
+  h("label", { class: "check" }, h("input", { type: "checkbox", name, checked }), label);
 
 /** @param {Content[]} fields */
 export const grid = (...fields) => h("div", { class: "grid" }, fields);

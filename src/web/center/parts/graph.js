@@ -49,8 +49,10 @@ export async function neighbours(task, known, signal) {
 function edges(tasks) {
   const needed = new Set(tasks.flatMap((task) => task.spec?.dependsOn ?? []));
   /** @type {(task: Task, other: Task) => boolean | undefined} */
-  const waits = (task, { id, spec }) =>
-    task.spec?.dependsOn?.includes(id) || (spec?.parentId === task.id && !needed.has(id));
+  const waits = (task, { id, spec, createTime }) =>
+    // A later task has only taken the id of a dependency that was removed.
+    (task.spec?.dependsOn?.includes(id) && Date.parse(createTime) <= Date.parse(task.createTime)) ||
+    (spec?.parentId === task.id && !needed.has(id));
   return new Map(tasks.map((task) => [task, tasks.filter((other) => waits(task, other))]));
 }
 

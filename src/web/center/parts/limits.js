@@ -119,6 +119,10 @@ export function editQueue(queue, changed) {
       );
       if (queue && !edited.length) return;
       const name = queue?.name ?? values("name");
+      if (!queue) {
+        const found = await call("QueueService/GetQueue", { name }).catch((error) => error);
+        if (found.queue) throw new Error(`A queue named ${name} exists already.`);
+      }
       await call("QueueService/UpdateQueue", {
         name,
         settings,

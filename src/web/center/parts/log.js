@@ -24,6 +24,7 @@ export function logCard(page, id) {
     text,
   );
   let reading = within(page);
+  let latest = 0;
 
   function read() {
     reading.end();
@@ -58,10 +59,11 @@ export function logCard(page, id) {
         h("option", { value: number, "data-key": number }, `Attempt ${number}`),
       ),
     );
-    if (element.hidden && attempts.length) {
-      element.hidden = false;
-      read();
-    }
+    const number = attempts.at(-1)?.number ?? 0;
+    if (number === latest) return;
+    latest = number;
+    element.hidden = false;
+    if (choice.value === "0") read();
   }
   return { element, update, reopen: read };
 }
