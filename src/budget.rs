@@ -4,7 +4,9 @@
 //! `docs/guarantees.md` says what a caller sees past each.
 
 /// Large request messages being read.
-pub const REQUESTS: usize = 64 << 20;
+pub const REQUESTS: usize = 48 << 20;
+/// Likewise in streams of submits, which keep theirs for as long as they wait for a full queue.
+pub const STREAMED_REQUESTS: usize = 48 << 20;
 /// Large JSON requests being read.
 pub const JSON_REQUESTS: usize = 32 << 20;
 /// Uploads from remote workers.

@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     budget,
-    model::{Draft, Name, Refusal, Scope, Seq},
+    model::{Draft, Name, Refusal, Scope, Seq, Spec},
 };
 
-/// The most of a stream that is in hand at once.
+/// The most of a stream that is in hand at once: tasks, and bytes beyond what each task takes anyway.
 const WINDOW_TASKS: usize = 2_000;
-const WINDOW_BYTES: usize = 4 << 20;
+const WINDOW_BYTES: usize = 1 << 20;
 /// About what gRPC holds for a call that is waiting for its answer.
 const CALL_BYTES: usize = 4 << 10;
 
@@ -63,7 +63,7 @@ impl Engine {
             let mut fault = None;
             loop {
                 let mut bytes: usize = window.iter().map(Draft::weight).sum();
-                while fault.is_none() && window.len() < size && bytes < WINDOW_BYTES {
+                while fault.is_none() && window.len() < size && bytes < WINDOW_BYTES + window.len() * Spec::LEAST_WEIGHT {
                     let next = match window.is_empty() {
                         true => engine.closing.run_until_cancelled(drafts.next()).await.ok_or(Refusal::ShuttingDown)?,
                         false => unconstrained(drafts.next()).now_or_never().flatten(),

@@ -26,7 +26,9 @@ use crate::{
     model::Refusal,
 };
 
-/// A large upload counts for no less than HTTP/2 may buffer for it.
+/// A message is held as it came, and as it was decoded.
+const COPIES: usize = 2;
+/// What HTTP/2 and the file store may buffer for any large upload.
 const LEAST_UPLOAD: usize = 1 << 20;
 /// How many seconds a large message may take to arrive, since it holds its room meanwhile.
 const ARRIVAL_SECONDS: u32 = 60;
@@ -37,6 +39,7 @@ const HEADER: usize = 5;
 /// its buffer.
 pub struct Room {
     requests: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
 }
 
@@ -44,6 +47,7 @@ impl Default for Room {
     fn default() -> Room {
         Room {
             requests: Arc::new(Semaphore::new(budget::REQUESTS)),
+            streams: Arc::new(Semaphore::new(budget::STREAMED_REQUESTS)),
             uploads: Arc::new(Semaphore::new(budget::UPLOADS)),
         }
     }
@@ -56,6 +60,7 @@ impl Room {
             // What workers report is what ends an overload, and their slots bound it.
             "/taskyard.v1.WorkerService/Work" => (None, 0),
             "/taskyard.v1.WorkerService/Upload" => (Some(self.uploads.clone()), LEAST_UPLOAD),
+            "/taskyard.v1.TaskService/SubmitStream" => (Some(self.streams.clone()), 0),
             _ => (Some(self.requests.clone()), 0),
         };
         let incoming = Incoming { body, chunk: Bytes::new(), room, least, share: None };
@@ -147,10 +152,13 @@ impl Incoming {
         if length > limits::REQUEST_BYTES {
             return Err(mid_request(too_large()));
         }
-        let held = self.share.as_ref().map_or(SMALL_MESSAGE, OwnedSemaphorePermit::num_permits);
-        if let Some(room) = self.room.as_ref().filter(|_| length > held) {
+        let (needed, held) =
+            (COPIES * length, self.share.as_ref().map(OwnedSemaphorePermit::num_permits));
+        if let Some(room) =
+            self.room.as_ref().filter(|_| length > SMALL_MESSAGE && Some(needed) > held)
+        {
             self.share = None;
-            let share = room.clone().try_acquire_many_owned(length.max(self.least) as u32);
+            let share = room.clone().try_acquire_many_owned(needed.max(self.least) as u32);
             self.share = Some(share.map_err(|_| mid_request(Refusal::Overloaded))?);
         }
         Ok(())

@@ -31,6 +31,9 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The [`weight`](Self::weight) of one with no labels or dependencies.
+    pub const LEAST_WEIGHT: usize = 1024;
+
     pub fn is_group(&self) -> bool {
         &*self.kind == GROUP
     }
@@ -54,7 +57,7 @@ impl Spec {
     pub fn weight(&self) -> usize {
         let labels = self.labels.iter().map(|(name, value)| 96 + name.len() + value.len());
         let dependencies = self.depends_on.iter().map(|id| 48 + id.len());
-        1024 + labels.chain(dependencies).sum::<usize>()
+        Spec::LEAST_WEIGHT + labels.chain(dependencies).sum::<usize>()
     }
 }
 

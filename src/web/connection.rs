@@ -29,7 +29,8 @@ const NEXT_REQUEST: Duration = Duration::from_secs(75);
 const PING: Duration = Duration::from_secs(20);
 /// Calls at once on one HTTP/2 connection.
 const STREAMS: u32 = 16_384;
-const STREAM_WINDOW: u32 = 1 << 20;
+/// What each call can make the server buffer before it is served or refused.
+const STREAM_WINDOW: u32 = 384 << 10;
 /// Far above a stream's, so that producers held up by a full queue do not stall other calls.
 const CONNECTION_WINDOW: u32 = 32 << 20;
 /// What is buffered for one peer that does not read, and the most that HTTP/1.1 headers may take.

@@ -56,7 +56,10 @@ pub(super) async fn call(
     let reply = bridge.call(&method, &headers, request).await?.message().await?;
     let reply = reply.ok_or_else(|| Status::internal("the call ended without a reply"))?;
     let reply = Bytes::from(reply + "\n");
-    Ok(([(CONTENT_TYPE, JSON)], if takes_room(method.name()) { peer.hold(reply)? } else { reply }))
+    Ok((
+        [(CONTENT_TYPE, JSON)],
+        if takes_room(method.name()) { peer.hold(reply)?.0 } else { reply },
+    ))
 }
 
 fn is_json(headers: &HeaderMap) -> bool {

@@ -87,7 +87,7 @@ impl Port {
         let peer = takes_room(method).then(|| peer.clone());
         let response = self.grpc.clone().oneshot(request.map(Body::new));
         Either::Left(response.map_ok(|response| match peer {
-            Some(peer) => response.map(|body| Body::new(Replies { body, peer })),
+            Some(peer) => response.map(|body| Body::new(Replies::new(body, peer))),
             None => response,
         }))
     }

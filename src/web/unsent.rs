@@ -6,6 +6,7 @@
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Frame;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, body::Body};
 
@@ -24,6 +26,8 @@ use crate::budget;
 
 /// How long a reply may stay unsent while there is no room for others.
 const GRACE: Duration = Duration::from_secs(5);
+/// A stream makes nothing more until a frame of this size has been written.
+const WAIT_FOR_BYTES: usize = 2 << 10;
 
 /// Whether the replies of the method with this name take room. A download comes in small
 /// pieces, and must not be broken off for want of it.
@@ -76,18 +80,22 @@ impl Peer {
         Ok(Some(Share { unsent: self.unsent.clone(), number, bytes }))
     }
 
-    /// The same bytes, holding room until they have been written.
-    pub(super) fn hold(&self, bytes: Bytes) -> Result<Bytes, Status> {
-        Ok(match self.reserve(bytes.len())? {
-            Some(_share) => Bytes::from_owner(Held { bytes, _share }),
-            None => bytes,
-        })
+    /// The same bytes, holding room until they have been written, and what completes then.
+    pub(super) fn hold(&self, bytes: Bytes) -> Result<(Bytes, Option<Written>), Status> {
+        if bytes.len() < WAIT_FOR_BYTES {
+            return Ok((bytes, None));
+        }
+        let (_share, (_unwritten, written)) = (self.reserve(bytes.len())?, oneshot::channel());
+        Ok((Bytes::from_owner(Held { bytes, _share, _unwritten }), Some(written)))
     }
 }
 
+type Written = oneshot::Receiver<Infallible>;
+
 struct Held {
     bytes: Bytes,
-    _share: Share,
+    _share: Option<Share>,
+    _unwritten: oneshot::Sender<Infallible>,
 }
 
 impl AsRef<[u8]> for Held {
@@ -98,8 +106,15 @@ impl AsRef<[u8]> for Held {
 
 /// A gRPC response that ends with a refusal once a message finds no room.
 pub(super) struct Replies {
-    pub(super) body: Body,
-    pub(super) peer: Arc<Peer>,
+    body: Body,
+    peer: Arc<Peer>,
+    last_written: Option<Written>,
+}
+
+impl Replies {
+    pub(super) fn new(body: Body, peer: Arc<Peer>) -> Replies {
+        Replies { body, peer, last_written: None }
+    }
 }
 
 impl http_body::Body for Replies {
@@ -110,11 +125,18 @@ impl http_body::Body for Replies {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if let Some(written) = &mut self.last_written {
+            let _ = ready!(Pin::new(written).poll(context));
+            self.last_written = None;
+        }
         let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)?) else {
             return Poll::Ready(None);
         };
         Poll::Ready(Some(match frame.into_data().map(|bytes| self.peer.hold(bytes)) {
-            Ok(Ok(bytes)) => Ok(Frame::data(bytes)),
+            Ok(Ok((bytes, written))) => {
+                self.last_written = written;
+                Ok(Frame::data(bytes))
+            }
             Ok(Err(status)) => {
                 self.body = Body::empty();
                 let mut trailers = HeaderMap::new();

@@ -6,6 +6,7 @@ use std::{
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
+    vec::IntoIter,
 };
 
 use async_stream::try_stream;
@@ -26,8 +27,8 @@ use crate::{
 /// A reader with this much unread has fallen behind. Readers share the tasks that they hold.
 const UNREAD_BYTES: usize = 48 << 20;
 /// While all readers together have this many tasks unread, so has one with more than a few.
-const UNREAD_BY_ALL: usize = 1 << 20;
-const FEW: usize = 64;
+const UNREAD_BY_ALL: usize = 250_000;
+const FEW: usize = 28;
 /// The least time between two updates, in which a task's revisions merge.
 const INTERVAL: Duration = Duration::from_millis(20);
 const PAGE: usize = 500;
@@ -214,25 +215,23 @@ impl Engine {
             let Subscription { engine, feed, .. } = &subscription;
             let mut opening = std::pin::pin!(engine.opening_set(feed, since));
             while let Some(seqs) = opening.next().await {
-                let stored = engine.store.reader().tasks(&seqs?, Results::Without).await.map_err(Refusal::from)?;
+                let mut stored = engine.store.reader().tasks(&seqs?, Results::Without).await.map_err(Refusal::from)?;
                 let is_recent = |task: &Task| task.at_rest_since().is_none_or(|rest| since.is_some_and(|since| rest >= since));
-                let wanted = stored.into_iter().filter(|task| feed.wants(task) && is_recent(task));
+                stored.retain(|task| feed.wants(task) && is_recent(task));
                 // Changes are sent meanwhile, or a long opening would leave the reader behind.
-                let tasks: Vec<_> = wanted.map(Arc::new).chain(feed.take()?).collect();
-                for page in tasks.chunks(PAGE) {
-                    yield Update { tasks: engine.views(page.to_vec()).await, resume_time: None };
+                let mut tasks = stored.into_iter().map(Arc::new).chain(feed.take()?).collect::<Vec<_>>().into_iter();
+                while tasks.len() > 0 {
+                    yield engine.update(&mut tasks, None).await;
                 }
             }
             loop {
                 // Read first: all that was committed up to then is already in the feed.
                 let resume_time = Some(*engine.hub.time.borrow());
-                // In pages, since a reader may stop with one in hand, which is far larger than its tasks.
                 let mut tasks = feed.take()?.into_iter();
                 while tasks.len() > PAGE {
-                    let page = tasks.by_ref().take(PAGE).collect();
-                    yield Update { tasks: engine.views(page).await, resume_time: None };
+                    yield engine.update(&mut tasks, None).await;
                 }
-                yield Update { tasks: engine.views(tasks.collect()).await, resume_time };
+                yield engine.update(&mut tasks, resume_time).await;
                 let keepalive = Instant::now() + engine.settings.keepalive;
                 sleep(INTERVAL).await;
                 let news = async {
@@ -243,6 +242,11 @@ impl Engine {
                 engine.closing.run_until_cancelled(timeout_at(keepalive, news)).await.ok_or(Refusal::ShuttingDown)?.ok();
             }
         })
+    }
+
+    /// Takes out the next page. A reader may stop after any, so none is kept once it is sent.
+    async fn update(&self, tasks: &mut IntoIter<Arc<Task>>, resume_time: Option<Time>) -> Update {
+        Update { tasks: self.views(tasks.take(PAGE).collect()).await, resume_time }
     }
 
     /// Pages of tasks that include the opening set.

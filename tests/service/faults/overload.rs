@@ -79,8 +79,8 @@ async fn streams_into_a_full_queue(node: &Node) {
         let answers = Api::new(node.address).client.tasks().submit_stream(requests).await;
         assert!(!is_served(answers.unwrap().into_inner().message().await));
     };
-    // The server has room for a mebibyte from each of 64.
-    let refusals = stream::iter(0..250).map(produce).buffer_unordered(250).take(250 - 64);
+    // The server has room for a mebibyte from each of 24.
+    let refusals = stream::iter(0..250).map(produce).buffer_unordered(250).take(250 - 24);
     within("the rest to be refused", refusals.count()).await;
 }
 
