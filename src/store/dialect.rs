@@ -4,7 +4,7 @@ use std::{fmt::Write, time::Duration};
 
 use sea_orm::{DbBackend, Statement, Value};
 
-use super::sql::{Sql, Statements, arrays, chunks, packed, repeated};
+use super::sql::{Sql, Statements, arrays, chunks, from_arrays, from_values, repeated};
 use crate::model::NodeId;
 
 /// The PostgreSQL channel on which commits are announced.
@@ -62,27 +62,16 @@ impl Dialect {
     ) -> Statements<'a> {
         let (into, ending, row) =
             (into.to_owned(), ending.to_owned(), format!("({})", repeated("?", N)));
-        self.statements(rows, move |rows| match self {
-            // In a FROM clause the arrays would first be copied to a table.
-            Dialect::Postgres => Sql::new(
-                format!("INSERT INTO {into} SELECT {} {ending}", repeated("unnest(?)", N)),
-                arrays(rows),
-            ),
-            Dialect::Sqlite if rows.len() >= 16 => {
-                let select = packed(rows);
-                Sql::new(
-                    format!("{} INTO {into} {} {ending}", self.insert_verb(), select.text),
-                    select.values,
-                )
-            }
-            _ => Sql::new(
-                format!(
-                    "{} INTO {into} VALUES {} {ending}",
-                    self.insert_verb(),
-                    repeated(&row, rows.len())
+        self.statements(rows, move |rows| {
+            let Sql { text, values } = match self {
+                Dialect::Postgres => from_arrays(rows),
+                Dialect::Sqlite if rows.len() >= 16 => from_values(rows),
+                _ => Sql::new(
+                    format!("VALUES {}", repeated(&row, rows.len())),
+                    rows.into_flattened(),
                 ),
-                rows.into_flattened(),
-            ),
+            };
+            Sql { text: format!("{} INTO {into} {text} {ending}", self.insert_verb()), values }
         })
     }
 
@@ -150,12 +139,14 @@ impl Dialect {
         );
         let on_duplicate = match self {
             Dialect::Postgres => {
-                let text = format!(
-                    "UPDATE taskyard_task SET {changes} FROM (SELECT {rows}) excluded({TASK_COLUMNS}) \
-                     WHERE taskyard_task.seq = excluded.seq",
-                    rows = repeated("unnest(?)", 6)
-                );
-                return self.statements(rows, move |rows| Sql::new(&text, arrays(rows)));
+                return self.statements(rows, move |rows| {
+                    let Sql { text, values } = from_arrays(rows);
+                    let text = format!(
+                        "UPDATE taskyard_task SET {changes} FROM ({text}) excluded({TASK_COLUMNS}) \
+                         WHERE taskyard_task.seq = excluded.seq"
+                    );
+                    Sql { text, values }
+                });
             }
             Dialect::Sqlite => "ON CONFLICT (seq) DO UPDATE SET",
             Dialect::MySql => "ON DUPLICATE KEY UPDATE",

@@ -1,5 +1,7 @@
 //! Statements, and the splitting of many rows among them.
 
+use std::iter::once;
+
 use sea_orm::{Value, sea_query::ArrayType};
 
 /// Well under MariaDB's default packet limit of 16 MiB.
@@ -100,37 +102,61 @@ pub fn arrays<const N: usize>(rows: Vec<[Value; N]>) -> [Value; N] {
     })
 }
 
-/// Turns rows into a SQLite query that gives them back. The drivers copy each value three times
-/// over on its way, so all text and bytes travel as one, to be cut up there. In a row, each is a
-/// number with its start in the high half and its length in the low.
-pub fn packed<const N: usize>(rows: Vec<[Value; N]>) -> Sql {
-    let columns = rows[0].iter().zip(1..).map(|(value, number)| {
-        let part = format!("substr(pack, column{number} >> 32, column{number} & 0xffffffff)");
-        match value {
-            Value::String(_) => format!("CAST({part} AS TEXT)"),
-            Value::Bytes(_) => part,
-            _ => format!("column{number}"),
-        }
+/// Turns rows into a SQLite query that gives them back.
+pub fn from_values<const N: usize>(mut rows: Vec<[Value; N]>) -> Sql {
+    let columns = rows[0].iter().zip(1..).map(|(value, number)| match value {
+        Value::String(_) => format!("CAST({} AS TEXT)", unpacked(number)),
+        Value::Bytes(_) => unpacked(number),
+        _ => format!("column{number}"),
     });
     let text = format!(
         "SELECT {} FROM (SELECT ? AS pack), (VALUES {}) WHERE true",
         columns.collect::<Vec<_>>().join(", "),
         repeated(&format!("({})", repeated("?", N)), rows.len())
     );
-    let mut values = rows.into_flattened();
+    let pack = pack(rows.as_flattened_mut(), |_| true);
+    Sql::new(text, once(pack).chain(rows.into_flattened()))
+}
+
+/// Likewise for PostgreSQL, which is slow to turn bytes into text, and would copy arrays that stood
+/// in a FROM clause to a table.
+pub fn from_arrays<const N: usize>(mut rows: Vec<[Value; N]>) -> Sql {
+    let is_packed = |value: &Value| matches!(value, Value::Bytes(_));
+    let columns = rows[0].iter().zip(1..).map(|(value, number)| match is_packed(value) {
+        true => unpacked(number),
+        false => format!("column{number}"),
+    });
+    let unnested: Vec<_> = (1..=N).map(|number| format!("unnest(?) column{number}")).collect();
+    let text = format!(
+        "SELECT {} FROM (SELECT ? AS pack) p, (SELECT {}) v",
+        columns.collect::<Vec<_>>().join(", "),
+        unnested.join(", ")
+    );
+    let pack = pack(rows.as_flattened_mut(), is_packed);
+    Sql::new(text, once(pack).chain(arrays(rows)))
+}
+
+/// Moves text and bytes into one value, since the drivers copy each value three times over on its
+/// way. In place of each it leaves a number, with its start in the high half and its length in the low.
+fn pack(values: &mut [Value], is_packed: impl Fn(&Value) -> bool) -> Value {
     let bytes: usize = values.iter().filter_map(content).map(<[u8]>::len).sum();
     // Never empty, or SQLite would give nulls for its parts.
     let mut pack = Vec::with_capacity(1 + bytes);
     pack.push(0);
-    for value in &mut values {
-        if let Some(bytes) = content(value) {
+    for value in values {
+        if let Some(bytes) = content(value).filter(|_| is_packed(value)) {
             let part = (pack.len() as i64 + 1) << 32 | bytes.len() as i64;
             pack.extend_from_slice(bytes);
             *value = part.into();
         }
     }
-    values.insert(0, pack.into());
-    Sql { text, values }
+    pack.into()
+}
+
+fn unpacked(number: usize) -> String {
+    format!(
+        "substr(pack, CAST(column{number} >> 32 AS INT), CAST(column{number} & 2147483647 AS INT))"
+    )
 }
 
 fn content(value: &Value) -> Option<&[u8]> {

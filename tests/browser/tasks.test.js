@@ -60,11 +60,14 @@ scenario(
     await page.getByLabel("Labels").fill("user=ann");
     await page.keyboard.press("Enter");
     await press(page, "Cancel matching");
+    await see(page, "Cancel 3 tasks?");
+    await server.submit({ id: "late", kind: "unserved", labels: { user: "ann" } });
     await press(page, "Cancel 3 tasks");
     await see(page, "Cancelled 3 tasks");
+    await server.call("TaskService/Cancel", { id: "late" });
     await page.reload();
     await press(page, "Delete matching");
-    await press(page, "Delete 3 tasks");
+    await press(page, "Delete 4 tasks");
     await see(page, "No task matches");
     const { queues } = await server.call("QueueService/ListQueues", {});
     assert.deepEqual(queues[0].counts, { queued: "27" });

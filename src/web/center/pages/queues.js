@@ -121,7 +121,11 @@ function row(queue, reason, refresh) {
       paused && badge("paused", "waiting"),
       aside(describeLimits(queue)),
       reason &&
-        h("div", { class: "aside warning" }, `Oldest has waited ${span(Math.round(age(queue)))} · newest: ${reason}`),
+        h(
+          "div",
+          { class: "aside warning" },
+          `Oldest has waited ${span(Math.round(age(queue)))} · newest: ${reason}`,
+        ),
     ],
     ...STATES.map((state) =>
       h(

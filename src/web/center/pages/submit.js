@@ -98,8 +98,13 @@ function submitForm(like) {
     label: "Submit",
     async run(values) {
       // A text area changes line ends, so a payload that was not edited is sent as it came.
-      const spec = toSpec(values, payload.value === copied ? (like.payload?.text ?? "") : payload.value);
-      const retry = like.retry ? { ...like.retry, maxAttempts: spec.retry?.maxAttempts } : spec.retry;
+      const spec = toSpec(
+        values,
+        payload.value === copied ? (like.payload?.text ?? "") : payload.value,
+      );
+      const retry = like.retry
+        ? { ...like.retry, maxAttempts: spec.retry?.maxAttempts }
+        : spec.retry;
       const { task } = await call("TaskService/Submit", { task: { ...spec, retry } });
       receipt.textContent = `Submitted as ${task.id}.`;
       // A token that may only submit stays here, with its receipt.
