@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 /// Makes a property test try the same cases on every run.
 pub fn seeded() -> Config {
     Config {
-        cases: 1_000,
+        cases: 2_000,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..Config::default()
