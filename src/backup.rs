@@ -13,9 +13,10 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::{
     Config, ServerError,
     config::{FileStore, Secret},
-    engine::FILE_STORE_MARKER,
+    files::FILE_STORE_MARKER,
+    migrations,
     model::{Seq, Task},
-    store::{self, Location, Order, Results, Search},
+    store::{self, Detail, Location, Order, Search, Store},
 };
 
 const TASKS_PER_QUERY: usize = 2_000;
@@ -117,13 +118,18 @@ impl<W: Write> Archive<W> {
 
     /// Adds the files of every task in a database, and says how many tasks it has.
     async fn add_tasks(&mut self, database: Location) -> Result<u64> {
-        let store = database.open().await?;
+        let store = Store::open(database).await?;
+        // The archive already has the copy as it was.
+        migrations::run(&store).await?;
         let (db, mut from, mut count) = (store.reader(), Seq::default(), 0);
         while let seqs @ [.., last] = &db
             .find(&Search::Everywhere, from..Seq::MAX, Order::OldestFirst, TASKS_PER_QUERY)
             .await?[..]
         {
-            db.tasks(seqs, Results::Without).await?.iter().try_for_each(|it| self.add_files(it))?;
+            db.tasks(seqs, Detail::Brief)
+                .await?
+                .iter()
+                .try_for_each(|it| self.add_files(&it.task))?;
             (from, count) = (Seq(last.0 + 1), count + seqs.len() as u64);
         }
         store.close().await;

@@ -18,10 +18,10 @@ pub const STREAMED_SUBMITS: usize = 16 << 20;
 /// Submits waiting for room in a full queue.
 pub const WAITING_SUBMITS: usize = 32 << 20;
 /// Reports and commands waiting for a commit.
-pub const ERRANDS: usize = 32 << 20;
+pub const COMMANDS: usize = 32 << 20;
 /// Large replies that their callers have yet to take.
 pub const REPLIES: usize = 48 << 20;
-/// Tasks that the writer keeps so as not to read them back.
+/// Tasks that the leader keeps so as not to read them back.
 pub const CACHE: usize = 48 << 20;
 
 /// A message of no more than this takes no room, so that small calls pass while large ones crowd in.

@@ -8,10 +8,18 @@ mod budget;
 #[cfg(feature = "server")]
 pub mod cli;
 pub mod client;
+#[cfg(feature = "server")]
+mod cluster;
 pub mod config;
+#[cfg(feature = "server")]
+mod convert;
+#[cfg(feature = "server")]
+mod copy;
 #[cfg(feature = "server")]
 mod engine;
 pub mod executor;
+#[cfg(feature = "server")]
+mod files;
 #[cfg(feature = "server")]
 mod grpc;
 #[cfg(feature = "server")]

@@ -1,6 +1,6 @@
 //! `/metrics`, for Prometheus. `docs/production.md` lists the series.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use axum::{
     response::IntoResponse,
@@ -19,33 +19,39 @@ use prometheus_client::{
 use tonic::Status;
 
 use crate::{
-    engine::{
-        Engine,
-        census::Census,
-        meters::{Histogram, OUTCOMES, Readings},
-    },
-    grpc::access::Access,
-    model::{State, Time},
+    cluster::proto::{GetStatsRequest, GetStatsResponse},
+    engine::counters::{Histogram, OUTCOMES, QueueReadings, Readings},
+    grpc::{Forwarder, access::Access},
+    proto::QueueSettings,
+    store::Purpose,
     web::HttpError,
 };
 
 pub const PATH: &str = "/metrics";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// In the order of [`State::ALL`].
+/// A scrape does not wait for a leader that has gone.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(4);
 const STATES: [&str; 6] = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
 
-pub fn route(engine: Engine, access: Arc<Access>) -> MethodRouter {
+pub fn route(forwarder: Forwarder, access: Arc<Access>) -> MethodRouter {
     get(async move |headers: HeaderMap| {
-        let caller = access.identify(headers.get(AUTHORIZATION), engine.now());
-        let caller = caller.and_then(|caller| caller.may_call(PATH).map(|()| caller));
-        let scope = &caller.map_err(Status::from)?.scope;
-        let census = engine.census(scope).await.ok();
+        let (cluster, node) = (&forwarder.cluster, &forwarder.cluster.node);
+        let caller = access.identify(headers.get(AUTHORIZATION), node.clock.now().wall);
+        let caller = caller.and_then(|it| it.may_call(PATH).map(|()| it)).map_err(Status::from)?;
+        let (mut leader, mut stats) = (forwarder.client(caller.clone()), None);
+        if cluster.link().is_some() {
+            let asked = tokio::time::timeout(LEADER_TIMEOUT, leader.get_stats(GetStatsRequest {}));
+            stats = asked.await.ok().and_then(Result::ok).map(tonic::Response::into_inner);
+        }
+        let engine = cluster.link().and_then(|link| link.engine().cloned());
         let scrape = Scrape {
-            is_database_up: census.is_some() && engine.health().borrow().fault.is_none(),
-            census: census.unwrap_or_default(),
-            readings: engine.readings(scope),
-            watchers: engine.watchers(),
-            sees_all: scope.queues.is_none(),
+            is_database_up: cluster.reaches_database(),
+            is_leader: engine.is_some(),
+            stats: stats.unwrap_or_default(),
+            readings: node.counters.readings(&caller.scope),
+            watchers: engine.map(|engine| engine.hub.watchers()).unwrap_or_default(),
+            queries: Purpose::ALL.map(|(purpose, name)| (name, node.store.queries(purpose))),
+            sees_all: caller.scope.queues.is_none(),
         };
         let (mut registry, mut page) = (Registry::with_prefix("taskyard"), String::new());
         registry.register_collector(Box::new(scrape));
@@ -56,8 +62,10 @@ pub fn route(engine: Engine, access: Arc<Access>) -> MethodRouter {
 
 struct Scrape {
     is_database_up: bool,
-    /// Empty while the database is away.
-    census: Census,
+    is_leader: bool,
+    /// Empty while there is no leader.
+    stats: GetStatsResponse,
+    queries: [(&'static str, u64); 4],
     readings: Readings,
     watchers: (usize, usize),
     /// The figures that belong to no queue say something of all, so a narrower token gets none.
@@ -84,25 +92,48 @@ impl Collector for Scrape {
 
 impl Scrape {
     fn queues(&self, page: &mut Page) -> fmt::Result {
-        let queues = || self.census.queues.iter().map(|it| (("queue", &*it.view.name), it));
-        let tasks = queues().flat_map(|(queue, it)| {
-            let counts = State::ALL.map(|state| count(it.view.counts.get(state)));
-            STATES.into_iter().zip(counts).map(move |(state, n)| ([queue, ("state", state)], n))
+        let queues = || {
+            let all = self.stats.queues.iter().filter_map(|it| Some((it.queue.as_ref()?, it)));
+            all.map(|(queue, it)| (("queue", &*queue.name), queue, it))
+        };
+        let tasks = queues().flat_map(|(label, queue, _)| {
+            let it = queue.counts.unwrap_or_default();
+            let counts = [it.waiting, it.queued, it.running, it.succeeded, it.failed, it.cancelled];
+            STATES
+                .into_iter()
+                .zip(counts)
+                .map(move |(state, n)| ([label, ("state", state)], count(n)))
         });
         page.add("tasks", "Stored tasks.", tasks)?;
-        let ages = queues().map(|(queue, it)| {
-            ([queue], gauge(it.view.oldest_queued_age.unwrap_or_default().as_secs_f64()))
+        let ages = queues().map(|(label, queue, _)| {
+            let age = queue.oldest_queued_age.and_then(|age| Duration::try_from(age).ok());
+            ([label], gauge(age.unwrap_or_default().as_secs_f64()))
         });
         page.add("oldest_queued_age_seconds", "How long the oldest has been queued.", ages)?;
-        let paused = queues()
-            .map(|(queue, it)| ([queue], gauge(u8::from(it.view.settings.paused == Some(true)))));
-        page.add("queue_paused", "Whether the queue is paused.", paused)?;
-        let unserved = queues().map(|(queue, it)| ([queue], count(it.unserved)));
+        let flags = |is_set: fn(&QueueSettings) -> bool| {
+            queues().map(move |(label, queue, _)| {
+                ([label], gauge(u8::from(queue.settings.as_ref().is_some_and(is_set))))
+            })
+        };
+        page.add("queue_paused", "Whether the queue is paused.", flags(QueueSettings::paused))?;
+        page.add(
+            "queue_ordered",
+            "Whether its keys keep their order.",
+            flags(QueueSettings::ordered),
+        )?;
+        let paused = queues().map(|(label, _, it)| ([label], count(it.paused_keys)));
+        page.add("paused_keys", "Keys that are paused.", paused)?;
+        let shared =
+            queues().filter_map(|(label, _, it)| Some(([label], count(it.shared_running?))));
+        page.add("shared_running", "Tasks that run in it and in the queues within it.", shared)?;
+        let unserved = queues().map(|(label, _, it)| ([label], count(it.unserved)));
         page.add("unserved_tasks", "Queued tasks of kinds that no worker runs.", unserved)?;
 
         let kinds = || {
-            queues().flat_map(|(queue, it)| {
-                it.workers.iter().map(move |(kind, served)| ([queue, ("kind", &**kind)], *served))
+            queues().flat_map(|(label, _, it)| {
+                it.kinds
+                    .iter()
+                    .map(move |it| ([label, ("kind", &*it.kind)], (it.workers, it.slots)))
             })
         };
         let workers = kinds().map(|(labels, (workers, _))| (labels, count(workers)));
@@ -112,13 +143,16 @@ impl Scrape {
     }
 
     fn schedules(&self, page: &mut Page) -> fmt::Result {
-        let schedules =
-            || self.census.schedules.iter().map(|(name, it)| ([("schedule", &**name)], it));
-        let seconds = |time: Option<Time>| gauge(time.unwrap_or_default().0 as f64 / 1e6);
-        let successes = schedules().map(|(labels, it)| (labels, seconds(it.last_success)));
+        let schedules = || self.stats.schedules.iter().map(|it| ([("schedule", &*it.name)], it));
+        let seconds = |time: Option<prost_types::Timestamp>| {
+            gauge(time.map_or(0., |it| it.seconds as f64 + f64::from(it.nanos) / 1e9))
+        };
+        let blocked = schedules().map(|(labels, it)| (labels, gauge(u8::from(it.is_blocked))));
+        page.add("schedule_blocked", "Whether its last due time did not fire.", blocked)?;
+        let successes = schedules().map(|(labels, it)| (labels, seconds(it.last_success_time)));
         let help = "When a firing last succeeded, or zero.";
         page.add("schedule_last_success_timestamp_seconds", help, successes)?;
-        let next = schedules().map(|(labels, it)| (labels, seconds(it.next)));
+        let next = schedules().map(|(labels, it)| (labels, seconds(it.next_time)));
         page.add("schedule_next_timestamp_seconds", "When it is next due, or zero.", next)
     }
 
@@ -131,6 +165,13 @@ impl Scrape {
             states.map(move |(state, total)| ([queue, ("state", *state)], total))
         });
         page.add("finished", "Tasks that this node has given a final state.", finished)?;
+        let totals = |of: fn(&QueueReadings) -> u64| {
+            queues().map(move |(queue, it)| ([queue], ConstCounter::new(of(it))))
+        };
+        page.add("expired", "Tasks that did not start in time.", totals(|it| it.expired))?;
+        page.add("absorbed", "Submits that a unique key took in.", totals(|it| it.absorbed))?;
+        page.add("released", "Holds that were lifted.", totals(|it| it.released))?;
+        page.add("updated", "Tasks that an Update changed.", totals(|it| it.updated))?;
 
         let kinds = || {
             queues().flat_map(|(queue, it)| {
@@ -139,7 +180,7 @@ impl Scrape {
         };
         let attempts = kinds().flat_map(|([queue, kind], it)| {
             let outcomes = OUTCOMES.into_iter().zip(it.attempts.map(ConstCounter::new));
-            outcomes.map(move |((outcome, _), total)| ([queue, kind, ("outcome", outcome)], total))
+            outcomes.map(move |(outcome, total)| ([queue, kind, ("outcome", outcome)], total))
         });
         page.add("attempts", "Attempts whose end this node has recorded.", attempts)?;
         let waits = kinds().map(|(labels, it)| (labels, &it.wait_times));
@@ -157,12 +198,17 @@ impl Scrape {
         page.add("refusals", "Calls and streamed tasks that were refused.", refusals)?;
         let watchers = [("task", self.watchers.0), ("filter", self.watchers.1)];
         let watchers = watchers.map(|(of, watchers)| ([("of", of)], count(watchers as u64)));
-        page.add("watchers", "Open watches on this node.", watchers)?;
-        let nodes = self.is_database_up.then(|| ([], count(self.census.nodes as u64)));
-        page.add("nodes", "Servers heard from within a lease.", nodes)?;
+        page.add("watchers", "Open watches of the whole service, on its leader.", watchers)?;
+        let nodes = (self.stats.nodes > 0).then(|| ([], gauge(self.stats.nodes)));
+        page.add("nodes", "The leader, and the servers that are connected to it.", nodes)?;
+        page.add("leader", "Whether this node leads.", [([], gauge(u8::from(self.is_leader)))])?;
+        let queries =
+            self.queries.map(|(purpose, n)| ([("purpose", purpose)], ConstCounter::new(n)));
+        page.add("database_queries", "Round trips to the database.", queries)?;
 
         let sources = || sources.iter().map(|(name, it)| (("source", &**name), it));
-        let up = sources().map(|(source, it)| ([source], gauge(u8::from(!it.is_down))));
+        let up = sources()
+            .map(|(source, it)| ([source], gauge(u8::from(!it.is_down && self.stats.nodes > 0))));
         page.add("intake_up", "Whether this node can read the source.", up)?;
         let items = sources().flat_map(|(source, it)| {
             [("submitted", it.submitted), ("set_aside", it.set_aside)]

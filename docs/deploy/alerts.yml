@@ -8,6 +8,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is down, or cannot use its database"
 
+      - alert: TaskyardHasNoLeader
+        # A change of leader takes seconds. Until there is one, no call is answered and nothing starts.
+        expr: max by (job) (taskyard_leader) == 0
+        for: 1m
+        annotations:
+          summary: "No node of {{ $labels.job }} leads; see the nodes' logs"
+
       - alert: TaskyardQueueIsBehind
         expr: >
           max by (queue) (taskyard_oldest_queued_age_seconds) > 900
@@ -29,6 +36,13 @@ groups:
         for: 10m
         annotations:
           summary: "{{ $value | humanizePercentage }} of the tasks in {{ $labels.queue }} fail"
+
+      - alert: TaskyardScheduleIsBlocked
+        # The wait lets through a frequent schedule that skips a firing now and then.
+        expr: max by (schedule) (taskyard_schedule_blocked) == 1
+        for: 15m
+        annotations:
+          summary: "{{ $labels.schedule }} does not fire; `taskyard schedule get {{ $labels.schedule }}` says why"
 
       - alert: TaskyardScheduleIsStale
         # For daily schedules. It leaves out those that are paused or have never succeeded.

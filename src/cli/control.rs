@@ -1,13 +1,15 @@
-//! `taskyard release`, `cancel`, `retry`, `delete` and `share`.
+//! `taskyard release`, `update`, `cancel`, `retry`, `delete` and `share`.
+
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use clap::Args;
-use prost_types::Duration;
+use clap::{ArgGroup, Args};
+use prost_types::{Duration, Timestamp};
 
-use super::{filter::FilterFlags, output, parse, session::Session, spec, view};
+use super::{filter::FilterFlags, output, parse, payload, session::Session, view};
 use crate::proto::{
-    CancelRequest, DeleteRequest, Filter, RetryRequest, ShareRequest, Task, cancel_request,
-    delete_request, retry_request, share_request,
+    CancelRequest, DeleteRequest, Filter, RetryRequest, ShareRequest, Task, UpdateRequest,
+    cancel_request, delete_request, retry_request, share_request, update_request,
 };
 
 /// Tasks named by id, or by a filter.
@@ -62,20 +64,69 @@ fn report([verb, done]: [&str; 2], dry_run: bool, count: u64, task: Option<&Task
 }
 
 #[derive(Args)]
-#[command(after_help = "Example:
+#[command(after_help = r#"Examples:
+  taskyard release approval-7 --payload '{"approved": true}'
   taskyard submit group --id import --hold
   taskyard submit --file rows.jsonl --parent import
-  taskyard release import")]
+  taskyard release import"#)]
 pub struct Release {
     /// The tasks
     #[arg(value_name = "ID", required = true)]
     ids: Vec<String>,
+    /// Replace the payload; - is standard input
+    #[arg(long, allow_negative_numbers = true)]
+    payload: Option<String>,
+    /// The new payload's type
+    #[arg(long, value_name = "TYPE", requires = "payload")]
+    content_type: Option<String>,
 }
 
 impl Release {
     pub async fn run(self, session: &Session) -> Result<()> {
+        let payload =
+            self.payload.map(|given| payload::read(given, self.content_type)).transpose()?;
         for id in &self.ids {
-            session.show(&session.client.release(id).await?, state_line)?;
+            let task = match &payload {
+                Some(payload) => session.client.release_with(id, payload.clone()).await?,
+                None => session.client.release(id).await?,
+            };
+            session.show(&task, state_line)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Only waiting and queued tasks change.
+
+Examples:
+  taskyard update export-2030-01 --now
+  taskyard update --queue exports --key acme --priority 10 --dry-run")]
+#[command(group = ArgGroup::new("change").required(true).multiple(true))]
+pub struct Update {
+    /// The new priority; within a queue, higher starts first
+    #[arg(long, value_name = "N", allow_negative_numbers = true, group = "change")]
+    priority: Option<i32>,
+    /// Start no sooner than this time, in place of any delay or backoff
+    #[arg(long, value_name = "TIME", value_parser = parse::time, group = "change")]
+    run_time: Option<Timestamp>,
+    /// End any delay or backoff
+    #[arg(long, conflicts_with = "run_time", group = "change")]
+    now: bool,
+    #[command(flatten)]
+    tasks: Chosen,
+}
+
+impl Update {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        use update_request::Target;
+        let (dry_run, priority) = (self.tasks.dry_run, self.priority);
+        let run_time = self.now.then(|| SystemTime::now().into()).or(self.run_time);
+        for target in self.tasks.targets(Target::Id, Target::Filter)? {
+            let request = UpdateRequest { target: Some(target), dry_run, priority, run_time };
+            session.show(session.client.tasks().update(request).await?.get_ref(), |reply| {
+                report(["update", "updated"], dry_run, reply.count, reply.task.as_ref())
+            })?;
         }
         Ok(())
     }
@@ -120,7 +171,7 @@ Examples:
   taskyard retry --queue exports --state failed"#)]
 pub struct Retry {
     /// Replace the payload, and drop the checkpoint; - is standard input
-    #[arg(long, requires = "ids", conflicts_with = "filter")]
+    #[arg(long, requires = "ids", conflicts_with = "filter", allow_negative_numbers = true)]
     payload: Option<String>,
     /// The new payload's type
     #[arg(long, value_name = "TYPE", requires = "payload")]
@@ -133,7 +184,7 @@ impl Retry {
     pub async fn run(self, session: &Session) -> Result<()> {
         use retry_request::Target;
         let payload =
-            self.payload.map(|given| spec::payload(given, self.content_type)).transpose()?;
+            self.payload.map(|given| payload::read(given, self.content_type)).transpose()?;
         let dry_run = self.tasks.dry_run;
         for target in self.tasks.targets(Target::Id, Target::Filter)? {
             let request = RetryRequest { target: Some(target), dry_run, payload: payload.clone() };
@@ -173,7 +224,8 @@ impl Delete {
 
 Examples:
   taskyard share export-2030-01
-  taskyard share --label user=42 --ttl 7d")]
+  taskyard share --label user=42 --ttl 7d
+  curl --json '{}' $(taskyard share approval-7 --may-release)")]
 pub struct Share {
     /// The task; leave this out to use a filter
     #[arg(conflicts_with = "filter")]
@@ -181,6 +233,10 @@ pub struct Share {
     /// How long the link works, up to 30d [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = parse::span)]
     ttl: Option<Duration>,
+    /// Print a URL that releases the held task, with a POST's body as its payload. Without --ttl it
+    /// works until the task's expiry, and 30d at most
+    #[arg(long, requires = "id", conflicts_with = "filter")]
+    may_release: bool,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -191,10 +247,22 @@ impl Share {
             Some(id) => share_request::Target::Id(id),
             None => share_request::Target::Filter(required(self.filter)?),
         };
-        let request = ShareRequest { target: Some(target), ttl: self.ttl };
+        let request =
+            ShareRequest { target: Some(target), ttl: self.ttl, may_release: self.may_release };
         session.show(session.client.tasks().share(request).await?.get_ref(), |link| {
-            output::line(format_args!("{}{}", session.origin, link.path))?;
-            output::note(format_args!("expires {}", view::time(link.expire_time)));
+            let page = format!("{}{}", session.origin, link.path);
+            let expires = view::time(link.expire_time);
+            if self.may_release {
+                ensure!(
+                    !link.release_path.is_empty(),
+                    "the server made no release URL; upgrade it"
+                );
+                output::line(format_args!("{}{}", session.origin, link.release_path))?;
+                output::note(format_args!("its page is {page}, which expires {expires}"));
+            } else {
+                output::line(page)?;
+                output::note(format_args!("expires {expires}"));
+            }
             Ok(())
         })
     }

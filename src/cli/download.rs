@@ -28,7 +28,7 @@ Examples:
 pub struct Download {
     /// The task
     id: String,
-    /// Which of its files [default: all]
+    /// Which of its files, or folders of them [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// The folder to save them in
@@ -57,7 +57,7 @@ impl Download {
         }
         let paths: Vec<_> = files.iter().map(|file| self.path(file)).collect::<Result<_>>()?;
         for (file, path) in files.into_iter().zip(paths) {
-            let saved = save(session, &task, file, &path).await;
+            let saved = save(session, &task, file, &path, self.force).await;
             saved.with_context(|| format!("cannot save {}", path.display()))?;
             session.show(file, |_| output::line(path.display()))?;
         }
@@ -71,19 +71,23 @@ impl Download {
         if self.names.is_empty() {
             return Ok(task.files.iter().collect());
         }
-        let find = |name: &String| {
-            let file = task.files.iter().find(|file| file.name == *name);
-            file.with_context(|| {
-                format!("task {} has no file {name:?}, only {}", task.id, names(task))
-            })
-        };
-        self.names.iter().map(find).collect()
+        for name in &self.names {
+            ensure!(
+                task.files.iter().any(|file| is_named(file, name)),
+                "task {} has no file {name:?}, only {}",
+                task.id,
+                names(task)
+            );
+        }
+        let is_chosen = |file: &&File| self.names.iter().any(|name| is_named(file, name));
+        Ok(task.files.iter().filter(is_chosen).collect())
     }
 
     fn path(&self, file: &File) -> Result<PathBuf> {
-        let is_bare = Path::new(&file.name).file_name().is_some_and(|name| *name == *file.name);
-        ensure!(is_bare, "the server sent {:?}, which is not a file's name", file.name);
-        let path = self.output.clone().unwrap_or_else(|| self.dir.join(&file.name));
+        let path = match &self.output {
+            Some(path) => path.clone(),
+            None => path_within(&self.dir, &file.name)?,
+        };
         match path.symlink_metadata() {
             Ok(found) if !found.is_file() => bail!("{} is not a regular file", path.display()),
             Ok(_) if !self.force => bail!("{} exists; --force replaces it", path.display()),
@@ -92,11 +96,34 @@ impl Download {
     }
 }
 
+/// Whether `name` is the file's, or that of a folder which holds it.
+fn is_named(file: &File, name: &str) -> bool {
+    let rest = file.name.strip_prefix(name.trim_end_matches('/'));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Where a file goes. A task chose its name, which must not lead out of `dir`.
+fn path_within(dir: &Path, name: &str) -> Result<PathBuf> {
+    ensure!(
+        !name.split('/').any(|part| matches!(part, "" | "." | "..")),
+        "the server sent {name:?}, which is not a file's name"
+    );
+    for (end, _) in name.match_indices('/') {
+        let folder = dir.join(&name[..end]);
+        ensure!(
+            !folder.symlink_metadata().is_ok_and(|found| !found.is_dir()),
+            "cannot save {name}: {} is a link or a file, and not a folder",
+            folder.display()
+        );
+    }
+    Ok(dir.join(name))
+}
+
 fn names(task: &Task) -> String {
     view::excerpt(&task.files.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", "))
 }
 
-async fn save(session: &Session, task: &Task, file: &File, path: &Path) -> Result<()> {
+async fn save(session: &Session, task: &Task, file: &File, path: &Path, force: bool) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     // The mode that any new file gets, less the umask.
@@ -116,5 +143,22 @@ async fn save(session: &Session, task: &Task, file: &File, path: &Path) -> Resul
         // Caught so that the partial file is removed.
         _ = tokio::signal::ctrl_c() => bail!("interrupted"),
     }
-    Ok(partial_path.persist(path).map_err(|error| error.error)?)
+    // Checked again, since on some disks two names that differ only in case are one file.
+    let saved =
+        if force { partial_path.persist(path) } else { partial_path.persist_noclobber(path) };
+    Ok(saved.map_err(|error| error.error)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_leads_out_of_the_folder() {
+        let dir = tempfile::tempdir().unwrap();
+        for name in ["../a", "a/../../b", "/etc/a", "a//b", "./a", "a/", "..", ""] {
+            assert!(path_within(dir.path(), name).is_err(), "{name}");
+        }
+        assert_eq!(path_within(dir.path(), "a/..b").unwrap(), dir.path().join("a/..b"));
+    }
 }

@@ -14,13 +14,13 @@ use crate::proto::{Filter, State};
 #[group(id = "filter")]
 pub struct FilterFlags {
     /// In this queue
-    #[arg(long)]
+    #[arg(long, value_parser = parse::line)]
     queue: Option<String>,
     /// Of this kind
-    #[arg(long)]
+    #[arg(long, value_parser = parse::line)]
     kind: Option<String>,
     /// With this key
-    #[arg(long)]
+    #[arg(long, value_parser = parse::line)]
     key: Option<String>,
     /// In any of these states
     #[arg(long, value_delimiter = ',')]
@@ -30,7 +30,7 @@ pub struct FilterFlags {
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse::label)]
     label: Vec<(String, String)>,
     /// Children of this task
-    #[arg(long, visible_alias = "parent-id", value_name = "ID")]
+    #[arg(long, visible_alias = "parent-id", value_name = "ID", value_parser = parse::line)]
     parent: Option<String>,
     /// Submitted after this time, such as 2030-01-31 or "2h ago"
     #[arg(long, value_name = "TIME", value_parser = parse::time)]

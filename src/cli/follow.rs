@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{output, session::Session, view};
-use crate::proto::{State, Task, task::Outcome};
+use crate::proto::{FailureReason, State, Task, task::Outcome};
 
 const BAR: &str = "{spinner} {prefix} [{bar:30}] {pos}/{len} {elapsed} {wide_msg}";
 const SPINNER: &str = "{spinner} {prefix} {elapsed} {wide_msg}";
@@ -49,14 +49,18 @@ pub async fn to_the_end(session: &Session, id: &str) -> Result<()> {
     }
     match task.state() {
         State::Succeeded => Ok(()),
-        State::Cancelled => bail!("task {id} was cancelled"),
-        _ => bail!("task {id} failed: {}", view::headline(&cause(&task))),
+        State::Cancelled => bail!("task {} was cancelled", task.id),
+        _ => bail!("task {} failed: {}", task.id, view::headline(&cause(&task))),
     }
 }
 
 fn cause(task: &Task) -> String {
     match &task.outcome {
-        Some(Outcome::Failure(failure)) if failure.message.is_empty() => view::failure(failure),
+        Some(Outcome::Failure(failure))
+            if failure.message.is_empty() || failure.reason() == FailureReason::Expired =>
+        {
+            view::failure(failure)
+        }
         Some(Outcome::Failure(failure)) => failure.message.clone(),
         _ => String::new(),
     }

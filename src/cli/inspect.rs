@@ -1,4 +1,4 @@
-//! `taskyard get`, `taskyard list` and `taskyard workers`.
+//! `taskyard get` and `taskyard list`.
 
 use std::pin::pin;
 
@@ -10,16 +10,13 @@ use indicatif::HumanBytes;
 use super::{
     filter::FilterFlags,
     output,
-    session::{Session, all_pages},
+    session::Session,
     view::{self, or_blank},
 };
 use crate::{
     Client,
     client::Error,
-    proto::{
-        Attempt, Counts, Filter, ListRequest, ListWorkersRequest, State, Task, TaskSpec,
-        task::Outcome,
-    },
+    proto::{Attempt, Counts, Filter, ListRequest, State, Task, TaskSpec, task::Outcome},
 };
 
 /// How many of a task's dependencies, and of its children, `get` shows.
@@ -63,7 +60,8 @@ async fn describe(client: &Client, task: &Task) -> Result<()> {
         output::text(&format!("\nFailure\n{}\n", view::failure(failure)))?;
     }
     let header = ["#", "WORKER", "STARTED", "ENDED", "OUTCOME"];
-    section("Attempts", header, task.attempts.iter().map(attempt_row).collect())?;
+    let attempts = task.attempts.iter().map(|attempt| attempt_row(task, attempt));
+    section("Attempts", header, attempts.collect())?;
     let files = task.files.iter().map(|file| {
         [file.name.clone(), HumanBytes(file.size).to_string(), file.content_type.clone()]
     });
@@ -97,6 +95,7 @@ fn summary(task: &Task) -> Result<()> {
         ("Kind", spec.kind.clone()),
         ("Queue", spec.queue.clone()),
         ("Key", spec.key.clone()),
+        ("Unique", or_blank(spec.unique.as_ref(), view::unique)),
         ("Priority", or_blank((spec.priority != 0).then_some(spec.priority), |n| n.to_string())),
         ("Labels", view::labels(&spec.labels)),
         ("Parent", spec.parent_id.clone()),
@@ -104,8 +103,10 @@ fn summary(task: &Task) -> Result<()> {
         ("State", view::state(task)),
         ("Progress", or_blank(task.progress.as_ref(), view::progress)),
         ("Children", or_blank(task.children.as_ref(), view::counts)),
+        ("Spawns", or_blank((task.spawns > 0).then_some(task.spawns), |n| n.to_string())),
         ("Created", view::time(task.create_time)),
         ("Due", view::time(task.next_run_time)),
+        ("Expires", view::time(task.expire_time)),
         ("Started", view::time(task.start_time)),
         ("Ended", view::time(task.end_time)),
         ("Took", view::duration(task.run_duration)),
@@ -126,9 +127,11 @@ fn heading(title: &str, shown: usize, total: u64) -> String {
     if (shown as u64) < total { format!("{title} ({shown} of {total})") } else { title.into() }
 }
 
-fn attempt_row(attempt: &Attempt) -> [String; 5] {
+fn attempt_row(task: &Task, attempt: &Attempt) -> [String; 5] {
+    let gave_result = task.state() == State::Succeeded && task.attempts.last() == Some(attempt);
     let outcome = match (&attempt.failure, attempt.end_time) {
         (Some(failure), _) => view::headline(&view::failure(failure)),
+        (None, Some(_)) if task.spawns > 0 && !gave_result => "spawned".into(),
         (None, Some(_)) => "succeeded".into(),
         (None, None) => "running".into(),
     };
@@ -223,27 +226,4 @@ fn task_row(task: &Task) -> [String; 8] {
         view::duration(task.run_duration),
         spec.title.clone(),
     ]
-}
-
-#[derive(Args)]
-pub struct Workers {}
-
-impl Workers {
-    pub async fn run(self, session: &Session) -> Result<()> {
-        let workers = all_pages(async |page_token| {
-            let request = ListWorkersRequest { page_size: 0, page_token };
-            let page = session.client.workers().list_workers(request).await?.into_inner();
-            Ok((page.workers, page.next_page_token))
-        });
-        let header = ["NAME", "KINDS", "QUEUES", "RUNNING", "LAST SEEN"];
-        session.show_all(&workers.await?, header, |worker| {
-            [
-                worker.name.clone(),
-                worker.kinds.join(", "),
-                if worker.queues.is_empty() { "any".into() } else { worker.queues.join(", ") },
-                format!("{}/{}", worker.running, worker.slots),
-                view::time(worker.last_seen_time),
-            ]
-        })
-    }
 }

@@ -3,18 +3,23 @@
 mod backup;
 mod bench;
 mod control;
+mod copy;
 mod download;
 mod filter;
 mod follow;
 mod inspect;
+mod key;
 mod lines;
+mod members;
 mod output;
 mod parse;
+mod payload;
 mod process;
 mod queue;
 mod schedule;
 mod serve;
 mod session;
+mod settings;
 mod spec;
 mod submit;
 mod telemetry;
@@ -52,8 +57,10 @@ enum Command {
     Check(serve::Check),
     /// Save a SQLite service, running or not, with its result files
     Backup(backup::Backup),
+    /// Move a stopped service, with its history, to another database
+    Copy(copy::CopyService),
     /// Submit one task, or a file of them
-    Submit(Remote<submit::Submit>),
+    Submit(Box<Remote<submit::Submit>>),
     /// Show a task, with its attempts, dependencies and children
     Get(Remote<inspect::Get>),
     /// List tasks, newest first
@@ -66,6 +73,8 @@ enum Command {
     Download(Remote<download::Download>),
     /// Let held tasks start
     Release(Remote<control::Release>),
+    /// Change the priority or run time of tasks that have yet to run, by id or by filter
+    Update(Remote<control::Update>),
     /// Cancel tasks, by id or by filter
     Cancel(Remote<control::Cancel>),
     /// Run failed or cancelled tasks again, by id or by filter
@@ -76,10 +85,14 @@ enum Command {
     Share(Remote<control::Share>),
     /// See and change queues
     Queue(Remote<queue::Queues>),
+    /// See and change the limits of single keys in a queue
+    Key(Remote<key::Keys>),
     /// See and change recurring work
     Schedule(Remote<schedule::Schedules>),
     /// List the connected workers
-    Workers(Remote<inspect::Workers>),
+    Workers(Remote<members::Workers>),
+    /// List the servers, and say which one leads
+    Nodes(Remote<members::Nodes>),
     /// Measure a workload on a throwaway server and worker
     Bench(bench::Options),
     /// Print a shell's completion script
@@ -115,6 +128,7 @@ fn run(command: Command) -> Result<()> {
         Command::Worker(work) => work.run(),
         Command::Check(check) => check.run(),
         Command::Backup(backup) => backup.run(),
+        Command::Copy(copy) => copy.run(),
         Command::Submit(call) => call.run(submit::Submit::run),
         Command::Get(call) => call.run(inspect::Get::run),
         Command::List(call) => call.run(inspect::List::run),
@@ -122,13 +136,16 @@ fn run(command: Command) -> Result<()> {
         Command::Logs(call) => call.run(follow::Logs::run),
         Command::Download(call) => call.run(download::Download::run),
         Command::Release(call) => call.run(control::Release::run),
+        Command::Update(call) => call.run(control::Update::run),
         Command::Cancel(call) => call.run(control::Cancel::run),
         Command::Retry(call) => call.run(control::Retry::run),
         Command::Delete(call) => call.run(control::Delete::run),
         Command::Share(call) => call.run(control::Share::run),
         Command::Queue(call) => call.run(queue::Queues::run),
+        Command::Key(call) => call.run(key::Keys::run),
         Command::Schedule(call) => call.run(schedule::Schedules::run),
-        Command::Workers(call) => call.run(inspect::Workers::run),
+        Command::Workers(call) => call.run(members::Workers::run),
+        Command::Nodes(call) => call.run(members::Nodes::run),
         Command::Bench(options) => bench::run(options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,14 +1,33 @@
 //! Reads the values of flags.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    convert::Infallible,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use crate::{
     client::wire_duration,
-    config::parse_duration,
+    config::{address, parse_duration, text::without_line_ending},
     proto::{Rate, State},
 };
+
+/// Text without the line ending that a CRLF script or a secret's file left on it.
+pub fn line(text: &str) -> Result<String, Infallible> {
+    Ok(without_line_ending(text).into())
+}
+
+/// A path, likewise.
+pub fn path(text: &str) -> Result<PathBuf, &'static str> {
+    let path = without_line_ending(text);
+    if path.is_empty() { Err("expected a path") } else { Ok(path.into()) }
+}
+
+pub fn advertise(text: &str) -> Result<String, &'static str> {
+    address::advertised(text.trim())
+}
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     parse_duration(text).ok_or("expected a duration such as 500ms, 15s, 2h or 30d")
@@ -20,6 +39,7 @@ pub fn span(text: &str) -> Result<prost_types::Duration, &'static str> {
 
 /// A time with an offset, a local date or time, or a duration followed by `ago`.
 pub fn time(text: &str) -> Result<prost_types::Timestamp, &'static str> {
+    let text = text.trim();
     let local = || {
         let time = text.parse::<DateTime>().ok()?;
         Some(time.to_zoned_datetime(TimeZone::system()).ok()?.timestamp())
@@ -34,7 +54,7 @@ pub fn time(text: &str) -> Result<prost_types::Timestamp, &'static str> {
 }
 
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    let (name, value) = without_line_ending(text).split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.into(), value.into()))
 }
 
@@ -48,6 +68,7 @@ pub fn state(name: String) -> State {
 /// `10/s`, `100/15m`, or a bare number for so many a second.
 pub fn rate(text: &str) -> Result<Rate, &'static str> {
     const EXPECTED: &str = "expected a rate such as 10/s or 100/15m";
+    let text = text.trim();
     let (limit, per) = text.split_once('/').unwrap_or((text, "s"));
     let per = span(per).or_else(|_| span(&format!("1{per}"))).map_err(|_| EXPECTED)?;
     Ok(Rate { limit: limit.parse().map_err(|_| EXPECTED)?, per: Some(per), burst: 0 })

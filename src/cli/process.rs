@@ -26,6 +26,7 @@ pub fn service(logging: &Logging, run: impl AsyncFnOnce(&mut Signals) -> Result<
 
 /// The usual soft limit of 1,024 would cap connections and commands at about that.
 pub fn raise_open_file_limit() {
+    crate::executor::keep_open_file_limit();
     let limit = getrlimit(Resource::Nofile);
     // macOS calls its hard limit unlimited, and then refuses much more than this.
     let current = limit.maximum.or(limit.current.max(Some(10_240)));

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand, ValueEnum};
-use prost_types::FieldMask;
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 
 use super::{
     control, output, parse,
     session::{Session, all_pages},
+    settings::{self, Setting, rate, value, with_burst},
     view::{self, or_blank},
 };
 use crate::proto::{
@@ -117,6 +117,12 @@ struct Settings {
     /// Queued tasks for each key
     #[arg(long, value_name = "N")]
     key_capacity: Option<u64>,
+    /// Run each key's tasks one at a time and in order, through retries
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    ordered: Option<bool>,
+    /// Also keep within this other queue's concurrency, rate and pause
+    #[arg(long, value_name = "QUEUE", value_parser = NonEmptyStringValueParser::new())]
+    within: Option<String>,
     /// How long finished tasks are kept [default: the server's setting]
     #[arg(long, value_name = "DURATION", value_parser = parse::span)]
     retention: Option<prost_types::Duration>,
@@ -133,9 +139,6 @@ enum WhenFull {
 
 impl Settings {
     fn request(self, name: String) -> Result<UpdateQueueRequest> {
-        let with_burst = |rate: Option<Rate>, burst: Option<u32>| {
-            rate.map(|rate| Rate { burst: burst.unwrap_or_default(), ..rate })
-        };
         let settings = QueueSettings {
             paused: None,
             concurrency: self.concurrency,
@@ -152,22 +155,13 @@ impl Settings {
             key_rate: with_burst(self.key_rate, self.key_burst),
             retention: self.retention,
             key_capacity: self.key_capacity,
+            ordered: self.ordered,
+            within: self.within,
         };
-        let all = describe(&settings);
-        let mut paths: Vec<_> = self.unset.iter().map(|name| name.replace('-', "_")).collect();
-        for path in &paths {
-            let setting = all.iter().find(|(name, _)| name == path);
-            let (_, value) =
-                setting.with_context(|| format!("--unset: no setting is named {path}"))?;
-            ensure!(value.is_empty(), "{path} is both set and unset");
-        }
-        paths.extend(
-            all.iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| (*name).into()),
-        );
         Ok(UpdateQueueRequest {
             name,
+            update_mask: Some(settings::mask(&describe(&settings), &self.unset)?),
             settings: Some(settings),
-            update_mask: Some(FieldMask { paths }),
             allow_missing: true,
         })
     }
@@ -241,22 +235,22 @@ async fn list(session: &Session) -> Result<()> {
             view::numbers(&queue.counts.unwrap_or_default()).map(|count| count.to_string());
         let (name, state, oldest) =
             (queue.name.clone(), state(queue), view::duration(queue.oldest_queued_age));
-        let limits = describe(&queue.settings.unwrap_or_default())
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| format!("{name} {value}"));
-        let limits = limits.collect::<Vec<_>>().join(", ");
+        let limits = settings::summary(&describe(&queue.settings.clone().unwrap_or_default()));
         [name, state, waiting, queued, running, succeeded, failed, cancelled, oldest, limits]
     })
 }
 
 fn state(queue: &Queue) -> String {
-    if queue.settings.is_some_and(|settings| settings.paused()) { "paused" } else { "active" }
-        .into()
+    if queue.settings.as_ref().is_some_and(|settings| settings.paused()) {
+        "paused"
+    } else {
+        "active"
+    }
+    .into()
 }
 
 fn show(queue: &Queue) -> Result<()> {
-    let settings = queue.settings.unwrap_or_default();
+    let settings = queue.settings.clone().unwrap_or_default();
     let raised = queue.current_concurrency.filter(|now| Some(*now) != settings.concurrency);
     let status = [
         ("name", queue.name.clone()),
@@ -268,32 +262,24 @@ fn show(queue: &Queue) -> Result<()> {
     output::fields(status.into_iter().chain(describe(&settings)))
 }
 
-/// Each setting's name in the API, and its value in words, which is blank when it is unset.
-fn describe(settings: &QueueSettings) -> [(&'static str, String); 10] {
-    fn number(number: Option<impl ToString>) -> String {
-        or_blank(number, |number| number.to_string())
-    }
-    let rate = |rate: Rate| {
-        let per = rate.per.map_or_else(|| "1s".into(), |per| view::duration(Some(per)));
-        let burst =
-            or_blank((rate.burst > 1).then_some(rate.burst), |burst| format!(" (burst {burst})"));
-        format!("{}/{per}{burst}", rate.limit)
-    };
+fn describe(settings: &QueueSettings) -> [Setting; 12] {
     let when_full = match settings.when_full() {
         proto::WhenFull::Unspecified => "",
         proto::WhenFull::Reject => "reject",
         proto::WhenFull::Wait => "wait",
     };
     [
-        ("concurrency", number(settings.concurrency)),
-        ("max_concurrency", number(settings.max_concurrency)),
+        ("concurrency", value(settings.concurrency)),
+        ("max_concurrency", value(settings.max_concurrency)),
         ("keep_alive", view::duration(settings.keep_alive)),
-        ("capacity", number(settings.capacity)),
+        ("capacity", value(settings.capacity)),
         ("when_full", when_full.into()),
-        ("rate", or_blank(settings.rate, rate)),
-        ("key_concurrency", number(settings.key_concurrency)),
-        ("key_rate", or_blank(settings.key_rate, rate)),
-        ("key_capacity", number(settings.key_capacity)),
+        ("rate", rate(settings.rate)),
+        ("key_concurrency", value(settings.key_concurrency)),
+        ("key_rate", rate(settings.key_rate)),
+        ("key_capacity", value(settings.key_capacity)),
+        ("ordered", value(settings.ordered)),
+        ("within", value(settings.within.as_ref())),
         ("retention", view::duration(settings.retention)),
     ]
 }

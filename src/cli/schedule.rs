@@ -14,7 +14,7 @@ use super::{
 };
 use crate::proto::{
     DeleteScheduleRequest, GetScheduleRequest, ListSchedulesRequest, PutScheduleRequest, Schedule,
-    TaskSpec, TriggerScheduleRequest,
+    ScheduleStatus, State, TaskSpec, TriggerScheduleRequest,
 };
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub struct Schedules {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the schedules with their next runs
+    /// List the schedules with their status, next run and last outcome
     List,
     /// Show a schedule's steps and next runs
     Get {
@@ -61,7 +61,7 @@ enum Action {
         #[arg(long, short)]
         watch: bool,
     },
-    /// Remove a schedule; its earlier firings stay
+    /// Remove a schedule that the configuration does not declare; its earlier firings stay
     Delete {
         /// The schedule
         name: String,
@@ -113,7 +113,7 @@ impl Put {
 
 async fn steps(flags: TaskFlags) -> Result<Vec<TaskSpec>> {
     let Some(file) = flags.file.clone() else { return Ok(vec![flags.spec()?]) };
-    let mut lines = TaskLines::open(&file, flags.spec()?).await?;
+    let mut lines = TaskLines::open(&file, flags.spec()?)?;
     let mut steps = Vec::new();
     while let Some(line) = lines.next().await? {
         steps.push(line.spec.map_err(|why| anyhow!("{}:{}: {why}", lines.name, line.number))?);
@@ -171,23 +171,41 @@ async fn list(session: &Session) -> Result<()> {
         let page = session.client.schedules().list_schedules(request).await?.into_inner();
         Ok((page.schedules, page.next_page_token))
     });
-    session.show_all(
-        &schedules.await?,
-        ["NAME", "CRON", "ZONE", "STATE", "NEXT", "LAST"],
-        |schedule| {
-            let (next, last) = (schedule.next_times.first().copied(), schedule.last_fire_time);
-            let (name, cron) = (schedule.name.clone(), schedule.cron.clone());
-            [name, cron, zone(schedule), state(schedule), view::time(next), view::time(last)]
-        },
-    )
+    let header = ["NAME", "CRON", "ZONE", "STATUS", "NEXT", "LAST", "OUTCOME", "MESSAGE"];
+    session.show_all(&schedules.await?, header, |schedule| {
+        [
+            schedule.name.clone(),
+            schedule.cron.clone(),
+            zone(schedule),
+            status(schedule),
+            view::time(schedule.next_times.first().copied()),
+            view::time(schedule.last_fire_time),
+            last_outcome(schedule),
+            schedule.status_message.clone(),
+        ]
+    })
 }
 
 fn zone(schedule: &Schedule) -> String {
     if schedule.time_zone.is_empty() { "UTC".into() } else { schedule.time_zone.clone() }
 }
 
-fn state(schedule: &Schedule) -> String {
-    if schedule.paused() { "paused" } else { "active" }.into()
+fn status(schedule: &Schedule) -> String {
+    let status = view::words(schedule.status().as_str_name(), "SCHEDULE_STATUS_");
+    match schedule.status() {
+        ScheduleStatus::Blocked | ScheduleStatus::Undeclared if schedule.paused() => {
+            status + " (paused)"
+        }
+        ScheduleStatus::Blocked | ScheduleStatus::Undeclared => status,
+        _ => if schedule.paused() { "paused" } else { "active" }.into(),
+    }
+}
+
+fn last_outcome(schedule: &Schedule) -> String {
+    match schedule.last_outcome() {
+        State::Unspecified => String::new(),
+        outcome => view::words(outcome.as_str_name(), "STATE_"),
+    }
 }
 
 fn show(schedule: &Schedule) -> Result<()> {
@@ -196,10 +214,13 @@ fn show(schedule: &Schedule) -> Result<()> {
         ("name", schedule.name.clone()),
         ("cron", schedule.cron.clone()),
         ("time_zone", zone(schedule)),
-        ("state", state(schedule)),
+        ("status", status(schedule)),
+        ("status_message", schedule.status_message.clone()),
         ("allow_overlap", flag(schedule.allow_overlap)),
         ("skip_missed", flag(schedule.skip_missed)),
         ("last", view::time(schedule.last_fire_time)),
+        ("last_task", schedule.last_task_id.clone()),
+        ("last_outcome", last_outcome(schedule)),
     ];
     let next = schedule.next_times.iter().map(|time| ("next", view::time(Some(*time))));
     output::fields(settings.into_iter().chain(next))?;

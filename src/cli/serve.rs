@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, builder::BoolishValueParser};
 
-use super::{output, process::service, session::Connection, telemetry::Logging};
+use super::{output, parse, process::service, session::Connection, telemetry::Logging};
 use crate::{
     Config,
+    config::address::check_password,
     executor::{Handlers, Worker},
     server::Server,
 };
@@ -26,7 +27,12 @@ pub struct Serve {
     storage: Storage,
     /// HOST:PORT for gRPC and HTTP; port 0 takes a free one [default: 127.0.0.1:50051]
     #[arg(long, env = "TASKYARD_LISTEN", value_name = "ADDRESS")]
+    #[arg(value_parser = parse::line)]
     listen: Option<String>,
+    /// HOST:PORT at which other nodes reach this one [default: where it listens]
+    #[arg(long, env = "TASKYARD_ADVERTISE", value_name = "ADDRESS")]
+    #[arg(value_parser = parse::advertise)]
+    advertise: Option<String>,
     /// Listen beyond loopback even with no tokens
     #[arg(long, env = "TASKYARD_INSECURE", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
@@ -43,14 +49,18 @@ pub struct Storage {
     config: Option<PathBuf>,
     /// A postgres://, mysql:// or sqlite:// URL [default: SQLite in the data directory]
     #[arg(long, env = "TASKYARD_DATABASE", hide_env_values = true, value_name = "URL")]
+    #[arg(value_parser = parse::line)]
     database: Option<String>,
     /// Where SQLite and result files are kept [default: ./taskyard-data]
-    #[arg(long, env = "TASKYARD_DATA_DIR", value_name = "DIR")]
+    #[arg(long, env = "TASKYARD_DATA_DIR", value_name = "DIR", value_parser = parse::path)]
     data_dir: Option<PathBuf>,
 }
 
 impl Storage {
     pub fn settings(&self) -> Result<Config> {
+        if let Some(url) = &self.database {
+            check_password(url).map_err(|why| anyhow!("the database URL {why}"))?;
+        }
         let file = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         Ok(Config {
             database: self.database.clone().map(Into::into).or(file.database),
@@ -68,11 +78,13 @@ impl Serve {
     pub fn run_with(self, handlers: Handlers) -> Result<()> {
         let config = self.settings()?;
         let scheme = if config.tls.is_some() { "https" } else { "http" };
+        let notes = unused_slots(&config, &handlers);
         let server = match &self.storage.config {
             Some(_) => Server::new(config),
             None => Server::new(config).unconfigured(),
         };
         service(&self.logging, async |signals| {
+            notes.iter().for_each(|note| tracing::warn!("{note}"));
             let starting = server.handlers(handlers).start();
             let server =
                 signals.unless_told(starting).await.context("stopped while starting")??;
@@ -89,6 +101,7 @@ impl Serve {
         let file = self.storage.settings()?;
         Ok(Config {
             listen: self.listen.clone().unwrap_or(file.listen),
+            advertise: self.advertise.clone().or(file.advertise),
             insecure: self.insecure.unwrap_or(file.insecure),
             ..file
         })
@@ -136,10 +149,10 @@ impl Work {
     fn work(&self, handlers: Handlers, config: &Config) -> Result<()> {
         service(&self.logging, async |signals| {
             for (name, kind) in &config.kinds {
-                if kind.queue.is_some() || kind.retry != Default::default() {
+                if kind.queue.is_some() || kind.ttl.is_some() || kind.retry != Default::default() {
                     tracing::info!(
                         kind = name,
-                        "its queue and retry count only in the server's file"
+                        "its queue, ttl and retry count only in the server's file"
                     );
                 }
             }
@@ -174,8 +187,26 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<()> {
         let path = self.file.or(self.config).unwrap_or_default();
-        let checked = Server::check(&Config::load(&path)?);
-        checked.with_context(|| path.display().to_string())?;
+        let config = Config::load(&path)?;
+        Server::check(&config).with_context(|| path.display().to_string())?;
+        unused_slots(&config, &Handlers::new().with_built_in()).iter().for_each(output::note);
+        let problems: Vec<_> =
+            Worker::unrunnable(&config).iter().map(|it| it.to_string()).collect();
+        ensure!(problems.is_empty(), "{}: {}", path.display(), problems.join("; "));
         output::line(format_args!("{} is valid", path.display()))
     }
+}
+
+/// A note for each kind that has `slots`, and that this process does not run.
+fn unused_slots(config: &Config, handlers: &Handlers) -> Vec<String> {
+    let unused = config.kinds.iter().filter(|(name, kind)| {
+        kind.slots.is_some() && kind.handler.is_none() && !handlers.runs(name)
+    });
+    let note = |(name, _)| {
+        format!(
+            "kinds.{name}.slots does not limit workers that run elsewhere, which choose their own; \
+             to limit them all, give the kind a queue with a concurrency"
+        )
+    };
+    unused.map(note).collect()
 }

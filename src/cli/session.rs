@@ -1,7 +1,6 @@
 //! How a command reaches its server.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -11,7 +10,7 @@ use clap::Args;
 use prost::Name;
 
 use super::{output, parse};
-use crate::{Client, client::ClientBuilder};
+use crate::{Client, client::ClientBuilder, config::text};
 
 const HEADING: &str = "Connection";
 
@@ -34,24 +33,25 @@ pub struct Connection {
     token: Option<String>,
     /// Use TLS, and trust this PEM certificate in place of the system's authorities
     #[arg(long, env = "TASKYARD_TLS_CA", value_name = "FILE", global = true, help_heading = HEADING)]
+    #[arg(value_parser = parse::path)]
     tls_ca: Option<PathBuf>,
     /// A client certificate to show the server, as PEM
     #[arg(long, env = "TASKYARD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
-    #[arg(global = true, help_heading = HEADING)]
+    #[arg(value_parser = parse::path, global = true, help_heading = HEADING)]
     tls_cert: Option<PathBuf>,
     /// The client certificate's private key, as PEM
     #[arg(long, env = "TASKYARD_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
-    #[arg(global = true, help_heading = HEADING)]
+    #[arg(value_parser = parse::path, global = true, help_heading = HEADING)]
     tls_key: Option<PathBuf>,
 }
 
 impl Connection {
     pub fn builder(&self) -> Result<ClientBuilder> {
         let read = |path: &Path| {
-            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+            text::read(path).with_context(|| format!("cannot read {}", path.display()))
         };
         let mut builder = Client::builder(&self.server);
-        if let Some(token) = self.token.as_deref().filter(|token| !token.is_empty()) {
+        if let Some(token) = self.token.as_deref().filter(|token| !token.trim().is_empty()) {
             builder = builder.token(token);
         }
         if let Some(ca) = &self.tls_ca {

@@ -1,19 +1,15 @@
 //! The flags that describe a task.
 
-use std::{
-    io::{self, Read},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
 use prost_types::{Duration, Timestamp};
-use serde::de::IgnoredAny;
 
-use super::parse;
-use crate::{
-    limits,
-    proto::{JSON, Payload, RetryPolicy, TaskSpec, payload::Body, task_spec::NotBefore},
+use super::{parse, payload};
+use crate::proto::{
+    RetryPolicy, TaskSpec, Unique,
+    task_spec::{Expiry, NotBefore},
 };
 
 /// One task from the command line, or a file of them.
@@ -27,7 +23,7 @@ pub struct TaskFlags {
     #[arg(allow_negative_numbers = true)]
     payload: Option<String>,
     /// One TaskSpec a line, as JSON; - is standard input. Flags fill in what a line leaves out
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["payload", "content_type", "id"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["payload", "content_type", "id", "unique", "replace", "until_finished"])]
     pub file: Option<PathBuf>,
     /// The payload's type [default: application/json if it is JSON, else text or data]
     #[arg(long, value_name = "TYPE", help_heading = "Task", requires = "payload")]
@@ -57,9 +53,25 @@ pub struct TaskFlags {
     #[arg(long, value_name = "TIME", value_parser = parse::time, help_heading = "Task")]
     #[arg(conflicts_with = "delay")]
     run_time: Option<Timestamp>,
+    /// Fail as expired unless it starts within this long; 0s is never [default: the kind's]
+    #[arg(long, value_name = "DURATION", value_parser = parse::span, help_heading = "Task")]
+    ttl: Option<Duration>,
+    /// Fail as expired unless it starts by this time
+    #[arg(long, visible_alias = "expire-time", value_name = "TIME", value_parser = parse::time)]
+    #[arg(conflicts_with = "ttl", help_heading = "Task")]
+    expire_at: Option<Timestamp>,
     /// Start only after `taskyard release`
     #[arg(long, help_heading = "Task")]
     hold: bool,
+    /// Make no task while one of this kind and queue with this unique key has not started
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new(), help_heading = "Unique")]
+    unique: Option<String>,
+    /// Give that task this payload, run time and expiry; with --delay, a debounce
+    #[arg(long, requires = "unique", help_heading = "Unique")]
+    replace: bool,
+    /// Hold the unique key until the task has finished, and not only until it starts
+    #[arg(long, requires = "unique", conflicts_with = "replace", help_heading = "Unique")]
+    until_finished: bool,
     /// The limit for one attempt
     #[arg(long, value_name = "DURATION", value_parser = parse::span, help_heading = "Attempts")]
     timeout: Option<Duration>,
@@ -100,13 +112,22 @@ impl TaskFlags {
         };
         Ok(TaskSpec {
             kind: self.kind.unwrap_or_default(),
-            payload: self.payload.map(|given| payload(given, self.content_type)).transpose()?,
+            payload: self
+                .payload
+                .map(|given| payload::read(given, self.content_type))
+                .transpose()?,
             id: self.id.unwrap_or_default(),
             queue: self.queue.unwrap_or_default(),
             priority: self.priority.unwrap_or_default(),
             key: self.key.unwrap_or_default(),
             labels: self.label.into_iter().collect(),
             not_before: self.delay.map(NotBefore::Delay).or(self.run_time.map(NotBefore::RunTime)),
+            expiry: self.ttl.map(Expiry::Ttl).or(self.expire_at.map(Expiry::ExpireTime)),
+            unique: self.unique.map(|key| Unique {
+                key,
+                replace: self.replace,
+                until_finished: self.until_finished,
+            }),
             timeout: self.timeout,
             retry: (retry != RetryPolicy::default()).then_some(retry),
             hold: self.hold,
@@ -116,36 +137,5 @@ impl TaskFlags {
             on_finish: self.on_finish.unwrap_or_default(),
             title: self.title.unwrap_or_default(),
         })
-    }
-}
-
-/// The payload that an argument stands for. JSON travels as text, so that it keeps its digits.
-pub fn payload(argument: String, content_type: Option<String>) -> Result<Payload> {
-    let mut content = argument.into_bytes();
-    if content == b"-" {
-        content.clear();
-        let mut input = io::stdin().take(limits::PAYLOAD_BYTES as u64 + 1);
-        input.read_to_end(&mut content).context("cannot read standard input")?;
-        ensure!(content.len() <= limits::PAYLOAD_BYTES, "the payload is over the limit of 1 MiB");
-    }
-    let text = match String::from_utf8(content) {
-        Ok(text) => text,
-        Err(binary) => {
-            return Ok(Payload {
-                body: Some(Body::Data(binary.into_bytes().into())),
-                content_type: content_type.unwrap_or_else(|| "application/octet-stream".into()),
-            });
-        }
-    };
-    if let Some(content_type) = content_type {
-        return Ok(Payload::text(text, content_type));
-    }
-    let json = text.trim_start_matches('\u{feff}');
-    match serde_json::from_str::<IgnoredAny>(json) {
-        Ok(_) => Ok(Payload::text(json, JSON)),
-        Err(error) if json.trim_start().starts_with(['{', '[']) => bail!(
-            "the payload is not valid JSON ({error}); to send it as it is, add --content-type text/plain"
-        ),
-        Err(_) => Ok(Payload::text(text, "text/plain")),
     }
 }

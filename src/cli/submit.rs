@@ -14,13 +14,17 @@ use futures::StreamExt;
 use super::{follow, lines::TaskLines, output, session::Session, spec::TaskFlags, view};
 
 #[derive(Args)]
-#[command(after_help = r#"Prints the id of each task, or with --watch the result.
+#[command(
+    after_help = r#"Prints the id of each task, or with --watch the result. With --unique that may be an
+earlier task.
 
 Examples:
   taskyard submit sleep '{"seconds": 3}' --watch
   taskyard submit export '{"month": "2030-01"}' --id export-2030-01 --label user=42
+  taskyard submit reindex '{"user": 42}' --unique user-42 --replace --delay 30s
   taskyard submit import - < rows.csv
-  taskyard submit --file tasks.jsonl --queue imports"#)]
+  taskyard submit --file tasks.jsonl --queue imports"#
+)]
 pub struct Submit {
     #[command(flatten)]
     task: TaskFlags,
@@ -34,7 +38,7 @@ impl Submit {
         let file = self.task.file.clone();
         let spec = self.task.spec()?;
         if let Some(file) = file {
-            return submit_lines(session, TaskLines::open(&file, spec).await?).await;
+            return submit_lines(session, TaskLines::open(&file, spec)?).await;
         }
         let task = session.client.submit(spec).await?;
         if self.watch {

@@ -11,7 +11,18 @@ use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing::Level;
-use tracing_subscriber::{EnvFilter, filter::Targets, fmt, prelude::*};
+use tracing_subscriber::{
+    EnvFilter,
+    field::RecordFields,
+    filter::Targets,
+    fmt::{
+        self, FormatFields,
+        format::{DefaultFields, Writer},
+    },
+    prelude::*,
+};
+
+use super::output;
 
 /// These log statements, which can hold payloads, so a bare level in the filter does not reach them.
 const QUIET: &str = "sea_orm=off,sea_orm_migration=off,sqlx=off";
@@ -33,6 +44,21 @@ enum Format {
     Json,
 }
 
+/// Escapes control characters in the log, whose fields can quote a task's text.
+struct PlainFields;
+
+impl<'a> FormatFields<'a> for PlainFields {
+    fn format_fields<R: RecordFields>(
+        &self,
+        mut writer: Writer<'a>,
+        fields: R,
+    ) -> std::fmt::Result {
+        let mut text = String::new();
+        DefaultFields::new().format_fields(Writer::new(&mut text), fields)?;
+        writer.write_str(&output::plain(&text))
+    }
+}
+
 /// Sends the last spans when it is dropped.
 pub struct Telemetry(Option<SdkTracerProvider>);
 
@@ -47,13 +73,13 @@ impl Drop for Telemetry {
 impl Logging {
     /// Installs the process's subscriber. Call it within a Tokio runtime.
     pub fn start(&self) -> Result<Telemetry> {
-        let wanted = if self.log.is_empty() { "info" } else { &self.log };
+        let wanted = if self.log.trim().is_empty() { "info" } else { self.log.trim() };
         let filter = EnvFilter::try_new(format!("{QUIET},{wanted}"))
             .with_context(|| format!("{wanted:?} is not a log filter"))?;
         let lines = fmt::layer().with_writer(io::stderr);
         let lines = match self.log_format {
-            Format::Text if io::stderr().is_terminal() => lines.boxed(),
-            Format::Text => lines.with_ansi(false).boxed(),
+            Format::Text if io::stderr().is_terminal() => lines.fmt_fields(PlainFields).boxed(),
+            Format::Text => lines.fmt_fields(PlainFields).with_ansi(false).boxed(),
             Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
         let provider = wants_traces().then(provider).transpose()?;
@@ -95,4 +121,21 @@ fn provider() -> Result<SdkTracerProvider> {
         .with_resource(resource.build())
         .with_batch_exporter(exporter)
         .build())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_can_neither_act_on_the_terminal_nor_forge_a_line() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let lines = fmt::layer().fmt_fields(PlainFields).with_writer(file.reopen().unwrap());
+        let subscriber = tracing_subscriber::registry().with(lines.with_ansi(false));
+        tracing::subscriber::with_default(subscriber, || {
+            tracing::warn!(cause = %"\u{1b}[2J\nINFO forged", "failed");
+        });
+        let log = std::fs::read_to_string(file.path()).unwrap();
+        assert!(log.ends_with("failed cause=\\u{1b}[2J\\nINFO forged\n"), "{log:?}");
+    }
 }

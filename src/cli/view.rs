@@ -6,13 +6,13 @@ use indicatif::HumanBytes;
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
 use super::parse::STATES;
-use crate::proto::{Counts, Failure, Payload, Progress, Task, TaskSpec, WaitReason};
+use crate::proto::{Counts, Failure, Payload, Progress, Task, TaskSpec, Unique, WaitReason};
 
 /// How much of a payload or message fits on a line of a table.
 const EXCERPT_CHARS: usize = 200;
 
 /// An enum value's name less its prefix: `WAIT_REASON_NO_WORKER` is "no worker".
-fn words(name: &str, prefix: &str) -> String {
+pub fn words(name: &str, prefix: &str) -> String {
     name.trim_start_matches(prefix).replace('_', " ").to_lowercase()
 }
 
@@ -22,6 +22,7 @@ pub fn state(task: &Task) -> String {
     match task.wait_reason() {
         _ if task.cancel_time.is_some() && !task.state().is_final() => state + " (stopping)",
         WaitReason::Unspecified => state,
+        WaitReason::Order => state + " (behind an earlier task of its key)",
         reason => format!("{state} ({})", words(reason.as_str_name(), "WAIT_REASON_")),
     }
 }
@@ -29,6 +30,15 @@ pub fn state(task: &Task) -> String {
 pub fn spec(task: &Task) -> &TaskSpec {
     static NONE: LazyLock<TaskSpec> = LazyLock::new(TaskSpec::default);
     task.spec.as_ref().unwrap_or(&NONE)
+}
+
+pub fn unique(unique: &Unique) -> String {
+    let manner = match unique {
+        Unique { replace: true, .. } => " (replace)",
+        Unique { until_finished: true, .. } => " (until finished)",
+        _ => "",
+    };
+    format!("{}{manner}", unique.key)
 }
 
 /// How far, without the message: `3/8 (37%)`, or only `3` when the total is unknown.

@@ -14,7 +14,7 @@ use super::{
     Client, Error, Transport,
     error::{is_broken_connection, root_cause},
 };
-use crate::config::Secret;
+use crate::config::{Secret, text::without_line_ending};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(20);
@@ -41,7 +41,8 @@ impl Client {
 
     /// Starts a connection that needs a token or certificates.
     pub fn builder(address: impl Into<String>) -> ClientBuilder {
-        ClientBuilder { address: address.into(), token: None, ca: None, identity: None }
+        let address = address.into().trim().into();
+        ClientBuilder { address, token: None, ca: None, identity: None }
     }
 
     /// The same client on a connection of its own, for one who cannot wait for pings to find this
@@ -53,9 +54,9 @@ impl Client {
 }
 
 impl ClientBuilder {
-    /// Sends this bearer token with every call.
+    /// Sends this bearer token with every call. A line ending after it is dropped.
     pub fn token(self, token: impl Into<Secret>) -> Self {
-        ClientBuilder { token: Some(token.into()), ..self }
+        ClientBuilder { token: Some(without_line_ending(token.into().expose()).into()), ..self }
     }
 
     /// Uses TLS, and trusts this PEM certificate in place of the system's authorities.

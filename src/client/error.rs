@@ -5,7 +5,7 @@ use std::{error::Error as StdError, io, iter, time::Duration};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::proto::{State, Task, task::Outcome};
+use crate::proto::{FailureReason, State, Task, task::Outcome};
 
 /// Why a call of the [`Client`](super::Client) failed.
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +100,9 @@ fn ending(task: &Task) -> String {
         _ if task.state() == State::Cancelled => "was cancelled".into(),
         Some(Outcome::Failure(failure)) if !failure.message.is_empty() => {
             format!("failed: {}", failure.message)
+        }
+        Some(Outcome::Failure(failure)) if failure.reason() == FailureReason::Expired => {
+            "expired before it could start".into()
         }
         _ => "failed".into(),
     }

@@ -28,6 +28,7 @@ mod transport;
 use std::{env, sync::Arc, time::Duration};
 
 pub use connect::ClientBuilder;
+pub use control::Changes;
 pub use error::Error;
 pub(crate) use retry::Backoff;
 pub(crate) use spec::wire_duration;
@@ -36,8 +37,9 @@ pub use transport::Transport;
 use crate::{
     limits,
     proto::{
-        queue_service_client::QueueServiceClient, schedule_service_client::ScheduleServiceClient,
-        task_service_client::TaskServiceClient, worker_service_client::WorkerServiceClient,
+        node_service_client::NodeServiceClient, queue_service_client::QueueServiceClient,
+        schedule_service_client::ScheduleServiceClient, task_service_client::TaskServiceClient,
+        worker_service_client::WorkerServiceClient,
     },
 };
 
@@ -90,5 +92,10 @@ impl Client {
     /// The plain `WorkerService` stub.
     pub fn workers(&self) -> WorkerServiceClient<Transport> {
         WorkerServiceClient::new(self.transport.clone())
+    }
+
+    /// The plain `NodeService` stub.
+    pub fn nodes(&self) -> NodeServiceClient<Transport> {
+        NodeServiceClient::new(self.transport.clone())
     }
 }

@@ -7,10 +7,10 @@ use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use tonic::Response;
 
-use super::{Client, Error, retry::ended_early};
+use super::{Client, Error, Transport, retry::ended_early};
 use crate::proto::{
     Filter, GetRequest, ListRequest, ReadLogRequest, ReadLogResponse, State, Task, WatchRequest,
-    task::Outcome,
+    task::Outcome, task_service_client::TaskServiceClient,
 };
 
 impl Client {
@@ -47,9 +47,10 @@ impl Client {
 
     /// The task now, and again whenever it changes, up to a final state.
     ///
-    /// It resumes by itself after a break, and never yields an older revision than the last.
+    /// It resumes by itself after a break, and never yields an older revision than the last, except
+    /// for the final state after the database has lost commits in a failover.
     pub fn watch(&self, id: &str) -> impl Stream<Item = Result<Task, Error>> + use<> {
-        let (client, id) = (self.clone(), id.to_owned());
+        let (client, mut id) = (self.clone(), id.to_owned());
         try_stream! {
             let mut backoff = client.backoff();
             let mut seen = None;
@@ -65,6 +66,8 @@ impl Client {
                     };
                     backoff.reset();
                     if is_news(&mut seen, &task)? {
+                        // The id that was given may be an alias, which a unique key absorbed.
+                        id.clone_from(&task.id);
                         let is_final = task.state().is_final();
                         yield task;
                         if is_final {
@@ -95,17 +98,43 @@ impl Client {
     }
 
     /// The log of one attempt, or with zero of the latest. With `follow` it goes on until that
-    /// attempt ends or, with zero, the task does. A log has no offsets, so a break is an error.
+    /// attempt ends or, with zero, the task does. It resumes by itself after a break, and loses and
+    /// doubles nothing.
     pub async fn logs(
         &self,
         id: &str,
         attempt: u32,
         follow: bool,
     ) -> Result<impl Stream<Item = Result<ReadLogResponse, Error>> + use<>, Error> {
-        let request = ReadLogRequest { id: id.into(), attempt, follow };
-        let log =
-            self.repeat(request, |mut tasks, request| async move { tasks.read_log(request).await });
-        Ok(log.await?.err_into())
+        let mut request = ReadLogRequest { id: id.into(), attempt, follow, cursor: String::new() };
+        let open = |mut tasks: TaskServiceClient<Transport>, request: ReadLogRequest| async move {
+            tasks.read_log(request).await
+        };
+        let mut log = self.repeat(request.clone(), open).await?;
+        let client = self.clone();
+        Ok(try_stream! {
+            let mut backoff = client.backoff();
+            let mut has_text = false;
+            loop {
+                match log.message().await {
+                    Ok(None) => break,
+                    Ok(Some(part)) => {
+                        backoff.reset();
+                        has_text |= !part.text.is_empty();
+                        if !part.cursor.is_empty() {
+                            request.cursor.clone_from(&part.cursor);
+                        }
+                        yield part;
+                    }
+                    // From a server that gives no cursor, another call would repeat the text.
+                    Err(status) if has_text && request.cursor.is_empty() => Err(Error::from(status))?,
+                    Err(status) => {
+                        backoff.after(status).await?;
+                        log = client.repeat(request.clone(), open).await?;
+                    }
+                }
+            }
+        })
     }
 }
 
@@ -130,8 +159,10 @@ fn is_news(seen: &mut Option<Seen>, task: &Task) -> Result<bool, Error> {
         if seen.create_time != create_time {
             return Err(Error::Replaced(task.id.clone()));
         }
-        if revision < seen.revision || (revision, wait_reason) == (seen.revision, seen.wait_reason)
-        {
+        let is_old = revision < seen.revision
+            || (revision, wait_reason) == (seen.revision, seen.wait_reason);
+        // Revisions repeat once a database has gone back, and nothing comes after a final state.
+        if is_old && !task.state().is_final() {
             return Ok(false);
         }
     }

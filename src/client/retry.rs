@@ -31,7 +31,9 @@ impl Backoff {
         let ongoing = self.outage.filter(|outage| outage.last_try.elapsed() < REACHED_AFTER);
         let start = ongoing.map_or_else(Instant::now, |outage| outage.start);
         let outage = start.elapsed();
-        let passing = status.code() == Code::Unavailable || is_broken_connection(&status);
+        let passing = status.code() == Code::Unavailable
+            || is_broken_connection(&status)
+            || is_cut_short(&status);
         if !passing || outage >= self.limit {
             return Err(status.into());
         }
@@ -72,6 +74,11 @@ impl Client {
             }
         }
     }
+}
+
+/// Whether a proxy ended the reply with no status. Only tonic's words tell that from other causes.
+fn is_cut_short(status: &Status) -> bool {
+    status.code() == Code::Unknown && status.message().contains("missing grpc-status trailer")
 }
 
 /// What to make of a stream that ended cleanly but too soon, as a proxy may end one.

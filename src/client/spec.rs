@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::Error;
-use crate::proto::{JSON, Payload, RetryPolicy, TaskSpec, task_spec::NotBefore};
+use crate::proto::{
+    JSON, Payload, RetryPolicy, TaskSpec, Unique,
+    task_spec::{Expiry, NotBefore},
+};
 
 impl TaskSpec {
     /// A task of this kind, with no payload and every default.
@@ -62,6 +65,36 @@ impl TaskSpec {
     /// Starts no sooner than this time.
     pub fn run_time(self, time: impl Into<SystemTime>) -> Self {
         TaskSpec { not_before: Some(NotBefore::RunTime(time.into().into())), ..self }
+    }
+
+    /// Fails the task as expired unless it starts within this long of the submit. Zero means
+    /// never, whatever its kind's `ttl`.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        TaskSpec { expiry: Some(Expiry::Ttl(wire_duration(ttl))), ..self }
+    }
+
+    /// Fails the task as expired unless it starts by this time.
+    pub fn expire_time(self, time: impl Into<SystemTime>) -> Self {
+        TaskSpec { expiry: Some(Expiry::ExpireTime(time.into().into())), ..self }
+    }
+
+    /// Makes no task while one of the same kind, queue and unique key has not started. The reply
+    /// then names that one, so follow the reply's id.
+    pub fn unique(self, key: impl Into<String>) -> Self {
+        TaskSpec { unique: Some(Unique { key: key.into(), ..Unique::default() }), ..self }
+    }
+
+    /// As [`TaskSpec::unique`], and that task takes this one's payload, run time and expiry. With a
+    /// delay, this is a debounce.
+    pub fn unique_replacing(self, key: impl Into<String>) -> Self {
+        let unique = Unique { key: key.into(), replace: true, ..Unique::default() };
+        TaskSpec { unique: Some(unique), ..self }
+    }
+
+    /// As [`TaskSpec::unique`], but until that task has finished.
+    pub fn unique_until_finished(self, key: impl Into<String>) -> Self {
+        let unique = Unique { key: key.into(), until_finished: true, ..Unique::default() };
+        TaskSpec { unique: Some(unique), ..self }
     }
 
     /// Limits each attempt to this long.

@@ -21,7 +21,8 @@ const WINDOW_TASKS: usize = 4_096;
 const WINDOW_BYTES: usize = 8 << 20;
 
 impl Client {
-    /// Stores one task, or returns the earlier one with the same id and spec.
+    /// Stores one task, or returns the earlier one with the same id and spec, or the one that holds
+    /// its unique key. That one has another id than was sent.
     pub async fn submit(&self, spec: TaskSpec) -> Result<Task, Error> {
         let request = SubmitRequest { task: Some(with_id(spec)) };
         let response =
@@ -29,7 +30,8 @@ impl Client {
         Ok(response.await?.task.unwrap_or_default())
     }
 
-    /// Stores all the tasks or none. They may refer to each other by id.
+    /// Stores all the tasks or none. They may refer to each other by id. The reply has each one's
+    /// id, or that of the task that holds its unique key.
     pub async fn submit_batch(
         &self,
         specs: impl IntoIterator<Item = TaskSpec>,

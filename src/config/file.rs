@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs, io,
+    io,
     path::{self, Path},
 };
 
@@ -13,15 +13,16 @@ use toml::{
 use url::Url;
 
 use super::{
-    Config, ConfigError, FileStore, RedisIntake, Role, Secret, Tls, Token, kinds, message,
+    Config, ConfigError, FileStore, RedisIntake, Role, Secret, Tls, Token, address, kinds, message,
+    queues::{self, Queues, queue_name},
+    text,
     value::{Result, Source, Table, Value},
 };
-use crate::proto::{QueueSettings, Schedule};
+use crate::proto::Schedule;
 
-pub(super) type Queues = BTreeMap<String, QueueSettings>;
-
-const KEYS: [&str; 18] = [
+const KEYS: [&str; 19] = [
     "listen",
+    "advertise",
     "insecure",
     "database",
     "data_dir",
@@ -44,12 +45,14 @@ const KEYS: [&str; 18] = [
 impl Config {
     /// Reads a TOML file. `${NAME}` reads the environment, and paths are relative to the file.
     pub fn load(path: &Path) -> std::result::Result<Config, ConfigError> {
-        let text = fs::read_to_string(path).map_err(|error| unreadable(path, error))?;
+        let text = text::read(path).map_err(|error| unreadable(path, error))?;
         Config::parse(&text, path)
     }
 
     /// Reads `text` as if it were the file at `path`.
     pub fn parse(text: &str, path: &Path) -> std::result::Result<Config, ConfigError> {
+        // TOML would keep the CRs in a multi-line string, where they break a script.
+        let text = &text.replace("\r\n", "\n");
         let absolute = path::absolute(path).map_err(|error| unreadable(path, error))?;
         let source = Source { file: path, folder: absolute.parent().unwrap_or(&absolute), text };
         // The parser's own display quotes the line, which may hold a secret.
@@ -67,11 +70,12 @@ fn unreadable(path: &Path, error: io::Error) -> ConfigError {
 
 fn config(file: &Table) -> Result<Config> {
     let default = Config::default();
-    let queues = file.map("queues", |_, settings| message::read(settings))?;
+    let queues = queues::read(file)?;
     let duration = |key| file.optional(key, Value::duration);
     let positive = |key| file.optional(key, Value::positive_duration);
     Ok(Config {
         listen: file.optional("listen", listen)?.unwrap_or(default.listen),
+        advertise: file.optional("advertise", advertise)?,
         insecure: file.optional("insecure", Value::boolean)?.unwrap_or(default.insecure),
         database: file.optional("database", database)?,
         data_dir: file.optional("data_dir", Value::path)?.unwrap_or(default.data_dir),
@@ -79,7 +83,8 @@ fn config(file: &Table) -> Result<Config> {
         stop_grace: duration("stop_grace")?.unwrap_or(default.stop_grace),
         shutdown_grace: duration("shutdown_grace")?.unwrap_or(default.shutdown_grace),
         keepalive: positive("keepalive")?.unwrap_or(default.keepalive),
-        retention: positive("retention")?.unwrap_or(default.retention),
+        retention: positive("retention")?,
+        keys: queues::keys(file)?,
         files: file.optional("files", file_store)?,
         allowed_origins: file
             .optional("allowed_origins", |all| all.list(origin))?
@@ -94,16 +99,6 @@ fn config(file: &Table) -> Result<Config> {
     })
 }
 
-/// The name of a queue that is sure to exist.
-pub(super) fn queue_name(value: &Value, queues: &Queues) -> Result<String> {
-    let name = value.filled()?;
-    value.ensure(
-        name == "default" || queues.contains_key(&name),
-        format!("the queue {name:?} is not in this file; add [queues.{}]", name.escape_debug()),
-    )?;
-    Ok(name)
-}
-
 fn listen(value: &Value) -> Result<String> {
     let address = value.string()?;
     let parts = address.rsplit_once(':');
@@ -112,11 +107,17 @@ fn listen(value: &Value) -> Result<String> {
     Ok(address)
 }
 
+fn advertise(value: &Value) -> Result<String> {
+    address::advertised(&value.string()?).map_err(|why| value.error(why))
+}
+
 fn database(value: &Value) -> Result<Secret> {
-    let url = value.filled()?;
+    let url = value.server_url()?;
     Ok(match url.strip_prefix("sqlite://").or_else(|| url.strip_prefix("sqlite:")) {
         Some(file) if !file.starts_with(':') => {
-            format!("sqlite://{}", value.folder().join(file).display()).into()
+            // The folder's name is not the user's spelling of a URL.
+            let folder = value.folder().to_string_lossy().replace('%', "%25").replace('?', "%3F");
+            format!("sqlite://{}", Path::new(&folder).join(file).display()).into()
         }
         _ => url.into(),
     })
@@ -210,7 +211,7 @@ fn tls(value: &Value) -> Result<Tls> {
 fn redis(value: &Value) -> Result<RedisIntake> {
     let table = value.table(&["url", "list", "kind"])?;
     Ok(RedisIntake {
-        url: table.required("url", Value::secret)?,
+        url: table.required("url", Value::server_url)?.into(),
         list: table.required("list", Value::filled)?,
         kind: table.optional("kind", Value::filled)?,
     })

@@ -3,18 +3,17 @@
 use http::{HeaderName, HeaderValue, Method};
 
 use super::{
-    CommandKind, HttpKind, Kind, KindHandler,
-    file::{Queues, queue_name},
-    message,
+    CommandKind, HttpKind, Kind, KindHandler, message,
+    queues::{Queues, queue_name},
     value::{Result, Table, Value},
 };
 
-const COMMON_KEYS: [&str; 4] = ["queue", "slots", "timeout", "retry"];
+const COMMON_KEYS: [&str; 5] = ["queue", "slots", "timeout", "ttl", "retry"];
 const COMMAND_KEYS: [&str; 4] = ["command", "dir", "env", "permanent_exit_codes"];
 const HTTP_KEYS: [&str; 4] = ["url", "method", "headers", "signing_secret"];
 
 pub(super) fn read(value: &Value, queues: &Queues) -> Result<Kind> {
-    let table = value.table(&[COMMON_KEYS, COMMAND_KEYS, HTTP_KEYS].concat())?;
+    let table = value.table(&[&COMMON_KEYS[..], &COMMAND_KEYS, &HTTP_KEYS].concat())?;
     for [handler, settings @ ..] in [COMMAND_KEYS, HTTP_KEYS] {
         for setting in settings.iter().filter_map(|key| table.get(key)) {
             setting.ensure(
@@ -33,6 +32,7 @@ pub(super) fn read(value: &Value, queues: &Queues) -> Result<Kind> {
         queue: table.optional("queue", |name| queue_name(name, queues))?,
         slots: table.optional("slots", |slots| slots.integer(1..=1_000_000))?,
         timeout: table.optional("timeout", Value::positive_duration)?,
+        ttl: table.optional("ttl", Value::positive_duration)?,
         retry: table.optional("retry", message::read)?.unwrap_or_default(),
         handler,
     })
@@ -61,7 +61,7 @@ fn command(words: &Value, table: &Table) -> Result<CommandKind> {
 }
 
 fn http(url: &Value, table: &Table) -> Result<HttpKind> {
-    let template = url.template()?;
+    let template = url.url_template()?;
     let is_http = ["http://", "https://"].iter().any(|scheme| template.starts_with(scheme));
     url.ensure(is_http, "must start with http:// or https://")?;
     let method = table.optional("method", |method| {

@@ -2,31 +2,57 @@
 
 use prost::Name;
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
-use serde_json::Value as Json;
+use serde_json::{
+    Value as Json,
+    value::{RawValue, to_raw_value},
+};
 use toml::de::DeValue;
 
 use super::value::{Result, Value, one_of};
-use crate::proto::{DESCRIPTORS, json};
+use crate::proto::{DESCRIPTORS, JSON, json};
 
 /// Fields that the table's name or the service fills in.
-const NOT_IN_THE_FILE: [&str; 3] = ["name", "next_times", "last_fire_time"];
+const NOT_IN_THE_FILE: [&str; 7] = [
+    "name",
+    "next_times",
+    "last_fire_time",
+    "status",
+    "status_message",
+    "last_task_id",
+    "last_outcome",
+];
 /// The durations for which zero has a meaning.
-const MAY_BE_INSTANT: [&str; 4] = ["delay", "initial_backoff", "max_backoff", "keep_alive"];
+const MAY_BE_INSTANT: [&str; 5] = ["delay", "ttl", "initial_backoff", "max_backoff", "keep_alive"];
 
 pub(super) fn read<M: Name + Default>(value: &Value) -> Result<M> {
+    read_beside(value, &[])
+}
+
+/// Likewise, from a table that may also hold the keys `others`.
+pub(super) fn read_beside<M: Name + Default>(value: &Value, others: &[&str]) -> Result<M> {
     let descriptor = DESCRIPTORS.get_message_by_name(&M::full_name());
-    let json = message(value, &descriptor.expect("the message is declared in proto/"))?;
+    let json = message(value, &descriptor.expect("the message is declared in proto/"), others)?;
     json::from_slice(json.to_string().as_bytes()).map_err(|error| value.error(json::cause(&error)))
 }
 
-fn message(value: &Value, descriptor: &MessageDescriptor) -> Result<Json> {
+fn message(value: &Value, descriptor: &MessageDescriptor, others: &[&str]) -> Result<Json> {
     let fields: Vec<_> =
         descriptor.fields().filter(|field| !NOT_IN_THE_FILE.contains(&field.name())).collect();
-    let table = value.table(&fields.iter().map(FieldDescriptor::name).collect::<Vec<_>>())?;
+    let keys = fields.iter().map(FieldDescriptor::name).chain(others.iter().copied());
+    let table = value.table(&keys.collect::<Vec<_>>())?;
     match descriptor.name() {
         "Rate" => table.required("limit", |_| Ok(()))?,
         "TaskSpec" => drop(table.required("kind", Value::filled)?),
         "Schedule" => drop(table.required("cron", Value::filled)?),
+        "Unique" => drop(table.required("key", Value::filled)?),
+        "Payload" => {
+            if let Some(json) = table.get("json") {
+                let is_alone = table.get("text").is_none() && table.get("data").is_none();
+                value.ensure(is_alone, "takes only one of text, data and json")?;
+                let text = exact_json(&json)?;
+                return Ok(serde_json::json!({"text": text.get(), "content_type": JSON}));
+            }
+        }
         _ => {}
     }
     let mut object = serde_json::Map::new();
@@ -67,24 +93,32 @@ fn single(value: &Value, field: &FieldDescriptor) -> Result<Json> {
                 };
                 format!("{}.{:09}s", duration.as_secs(), duration.subsec_nanos()).into()
             }
-            "google.protobuf.Timestamp" | "google.protobuf.Value" => free_form(value)?,
-            _ => message(value, &inner)?,
+            "google.protobuf.Timestamp" => match value.toml() {
+                DeValue::Datetime(time) => time.to_string().into(),
+                _ => value.string()?.into(),
+            },
+            _ => message(value, &inner, &[])?,
         },
         _ => value.string()?.into(),
     })
 }
 
-fn free_form(value: &Value) -> Result<Json> {
-    Ok(match value.toml() {
-        DeValue::String(_) => value.string()?.into(),
-        DeValue::Boolean(flag) => (*flag).into(),
-        DeValue::Integer(_) => value.integer(i64::MIN..=i64::MAX)?.into(),
-        DeValue::Float(digits) => {
-            let number = digits.as_str().parse().ok().and_then(serde_json::Number::from_f64);
-            number.ok_or_else(|| value.error("must be a finite number"))?.into()
+/// A value as JSON text. The API's `json` field holds numbers as doubles, which would round them.
+fn exact_json(value: &Value) -> Result<Box<RawValue>> {
+    let json = match value.toml() {
+        DeValue::String(_) => to_raw_value(&value.string()?),
+        DeValue::Boolean(flag) => to_raw_value(flag),
+        DeValue::Integer(digits) => {
+            let number = i128::from_str_radix(digits.as_str(), digits.radix());
+            to_raw_value(&number.map_err(|_| value.error("is too large; write the JSON in text"))?)
         }
-        DeValue::Datetime(time) => time.to_string().into(),
-        DeValue::Array(_) => value.list(free_form)?.into(),
-        DeValue::Table(_) => value.map(|_, entry| free_form(entry))?.into_iter().collect(),
-    })
+        DeValue::Float(digits) => {
+            let number = RawValue::from_string(digits.as_str().trim_start_matches('+').into());
+            return number.map_err(|_| value.error("must be a finite number"));
+        }
+        DeValue::Datetime(time) => to_raw_value(&time.to_string()),
+        DeValue::Array(_) => to_raw_value(&value.list(exact_json)?),
+        DeValue::Table(_) => to_raw_value(&value.map(|_, entry| exact_json(entry))?),
+    };
+    json.map_err(|error| value.error(error))
 }

@@ -1,9 +1,12 @@
 //! The settings of a server or worker, and the file that they come from.
 
+pub(crate) mod address;
 mod error;
 mod file;
 mod kinds;
 mod message;
+mod queues;
+pub(crate) mod text;
 mod value;
 mod variables;
 
@@ -18,16 +21,15 @@ pub use error::ConfigError;
 #[cfg(feature = "server")]
 pub(crate) use value::parse_duration;
 
-use crate::{
-    limits,
-    proto::{QueueSettings, RetryPolicy, Schedule},
-};
+use crate::proto::{KeySettings, QueueSettings, RetryPolicy, Schedule};
 
 /// Everything that a server or worker can be told. Paths are already resolved.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The address to listen on, as `HOST:PORT`.
     pub listen: String,
+    /// Where other nodes reach this one, as `HOST:PORT`, if not where it listens.
+    pub advertise: Option<String>,
     /// Listen beyond loopback even with no tokens.
     pub insecure: bool,
     /// A database URL. Unset means SQLite in the data directory.
@@ -42,8 +44,9 @@ pub struct Config {
     pub shutdown_grace: Duration,
     /// The longest that a stream stays silent.
     pub keepalive: Duration,
-    /// How long finished tasks are kept, unless their queue says otherwise.
-    pub retention: Duration,
+    /// How long finished tasks are kept, unless their queue says otherwise. Unset keeps what the
+    /// service has, which at first is 30 days.
+    pub retention: Option<Duration>,
     /// Where result files live. Unset means a folder in the data directory.
     pub files: Option<FileStore>,
     /// Web pages that may call.
@@ -52,6 +55,8 @@ pub struct Config {
     pub inbox: bool,
     /// Queues to create, by name.
     pub queues: BTreeMap<String, QueueSettings>,
+    /// Settings of single keys, by queue and then by key.
+    pub keys: BTreeMap<String, BTreeMap<String, KeySettings>>,
     /// Kinds of task, by name.
     pub kinds: BTreeMap<String, Kind>,
     /// Schedules to keep, by name.
@@ -68,6 +73,7 @@ impl Default for Config {
     fn default() -> Self {
         Config {
             listen: "127.0.0.1:50051".into(),
+            advertise: None,
             insecure: false,
             database: None,
             data_dir: "taskyard-data".into(),
@@ -75,11 +81,12 @@ impl Default for Config {
             stop_grace: Duration::from_secs(10),
             shutdown_grace: Duration::from_secs(15),
             keepalive: Duration::from_secs(20),
-            retention: limits::RETENTION,
+            retention: None,
             files: None,
             allowed_origins: Vec::new(),
             inbox: false,
             queues: BTreeMap::new(),
+            keys: BTreeMap::new(),
             kinds: BTreeMap::new(),
             schedules: BTreeMap::new(),
             tokens: BTreeMap::new(),
@@ -119,6 +126,8 @@ pub struct Kind {
     pub slots: Option<u32>,
     /// For one attempt.
     pub timeout: Option<Duration>,
+    /// How long after its submit a task may still start.
+    pub ttl: Option<Duration>,
     /// Unset fields take the service's defaults.
     pub retry: RetryPolicy,
     /// Unset when a Rust function or a remote worker runs it.
@@ -174,7 +183,7 @@ pub struct Token {
 /// A set of calls that a token may make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    /// Submit, release, cancel, retry and delete.
+    /// Submit, release, update, cancel, retry and delete.
     Submit,
     /// Get, list, watch, download, share and read metrics.
     Read,

@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeMap,
-    convert::identity,
     fmt::Display,
     ops::RangeInclusive,
     path::{Path, PathBuf},
@@ -18,7 +17,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{ConfigError, Secret, variables};
+use super::{ConfigError, Secret, address, variables};
 use crate::limits;
 
 pub(super) type Result<T> = std::result::Result<T, ConfigError>;
@@ -76,13 +75,13 @@ impl<'a> Value<'a> {
         self.error(format!("expected {what}, found {}", self.toml().type_str()))
     }
 
-    fn expand(&self, what: &str, quote: fn(String) -> String) -> Result<String> {
+    fn expand(&self, what: &str, quote: variables::Quote) -> Result<String> {
         let text = self.toml().as_str().ok_or_else(|| self.expected(what))?;
         variables::expand(text, quote).map_err(|message| self.error(message))
     }
 
     pub fn string(&self) -> Result<String> {
-        self.expand("a string", identity)
+        self.expand("a string", verbatim)
     }
 
     /// A string that is not empty.
@@ -94,7 +93,22 @@ impl<'a> Value<'a> {
 
     /// A string with `{field}` placeholders. Braces that come from a variable stay literal.
     pub fn template(&self) -> Result<String> {
-        self.expand("a string", |value| value.replace('{', "{{").replace('}', "}}"))
+        self.expand("a string", |_, value, _| literal_braces(value))
+    }
+
+    /// A URL with `{field}` placeholders.
+    pub fn url_template(&self) -> Result<String> {
+        self.expand("a string", |before, value, after| {
+            literal_braces(&address::quote(before, value, after))
+        })
+    }
+
+    /// The URL of a database or of Redis.
+    pub fn server_url(&self) -> Result<String> {
+        self.filled()?;
+        let url = self.expand("a string", address::quote)?;
+        address::check_password(&url).map_err(|why| self.error(why))?;
+        Ok(url.trim().into())
     }
 
     pub fn secret(&self) -> Result<Secret> {
@@ -116,7 +130,7 @@ impl<'a> Value<'a> {
     {
         let number = match self.toml() {
             DeValue::Integer(digits) => i64::from_str_radix(digits.as_str(), digits.radix()),
-            _ => self.expand("a whole number", identity)?.parse(),
+            _ => self.expand("a whole number", verbatim)?.parse(),
         };
         let number = number.ok().and_then(|number| T::try_from(number).ok());
         number.filter(|number| range.contains(number)).ok_or_else(|| {
@@ -126,7 +140,7 @@ impl<'a> Value<'a> {
 
     pub fn duration(&self) -> Result<Duration> {
         const DURATION: &str = r#"a duration such as "500ms", "15s", "1h 30m" or "30d""#;
-        let duration = parse_duration(&self.expand(DURATION, identity)?)
+        let duration = parse_duration(&self.expand(DURATION, verbatim)?)
             .ok_or_else(|| self.error(format!("expected {DURATION}")))?;
         self.ensure(duration <= limits::DURATION, "must be at most 10 years")?;
         Ok(duration)
@@ -212,6 +226,14 @@ impl<'a> Table<'a> {
     ) -> Result<BTreeMap<String, T>> {
         Ok(self.optional(key, |value| value.map(read))?.unwrap_or_default())
     }
+}
+
+fn verbatim(_before: &str, value: &str, _after: &str) -> String {
+    value.into()
+}
+
+fn literal_braces(text: &str) -> String {
+    text.replace('{', "{{").replace('}', "}}")
 }
 
 pub(super) fn one_of(choices: &[impl AsRef<str>]) -> String {

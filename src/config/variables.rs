@@ -2,10 +2,15 @@
 
 use std::env;
 
+use super::text::without_line_ending;
+
+/// Spells a variable's value, given as the text before it, the value and the text after it.
+pub(super) type Quote = fn(&str, &str, &str) -> String;
+
 /// Replaces each `${NAME}` with that variable's value, passed through `quote`.
 ///
 /// `$${` is a literal `${`. `${{` is left alone: in a command it is a dollar and a literal brace.
-pub(super) fn expand(text: &str, quote: fn(String) -> String) -> Result<String, String> {
+pub(super) fn expand(text: &str, quote: Quote) -> Result<String, String> {
     let mut expanded = String::with_capacity(text.len());
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -23,7 +28,8 @@ pub(super) fn expand(text: &str, quote: fn(String) -> String) -> Result<String, 
             env::VarError::NotUnicode(_) => format!("the environment variable {name} is not UTF-8"),
         })?;
         expanded.push_str(before);
-        expanded.push_str(&quote(value));
+        let quoted = quote(&expanded, without_line_ending(&value), after);
+        expanded.push_str(&quoted);
         rest = after;
     }
     Ok(expanded + rest)

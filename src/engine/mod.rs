@@ -1,280 +1,242 @@
-//! What the service does. [`Engine`] is the handle that every caller shares.
+//! The leader. An [`Engine`] lasts for one term: from taking the lead until a commit fails or it resigns.
 //!
-//! - `writer` is the one loop that changes anything. It gathers requests into a `commit`, which holds
-//!   what each kind of request does.
-//! - `watch` tells watchers of what was committed.
-//! - The other modules are the engine's calls, by subject.
+//! - `commit` is the one loop that changes anything. It alone holds the [`Core`]; everything else sends
+//!   it a decision to run or a question to answer.
+//! - `watch` tells watchers of what was committed, and `work` serves workers' streams.
+//! - `timers`, `retention` and `garbage` are the upkeep.
+//! - The other modules are the calls, by subject.
 //!
-//! Nothing is answered, started or shown until its commit is durable. When a commit fails, the
-//! writer forgets all that it holds in memory and reads it again, so nothing needs undoing.
+//! Nothing is answered, started or shown until its commit is durable. When a commit fails the term ends,
+//! and the next one reads everything afresh, so nothing needs undoing.
 
-pub mod census;
 mod clock;
 mod commit;
-mod control;
-mod files;
-mod intake;
-mod logs;
-pub mod meters;
-mod queues;
-mod read;
+pub mod control;
+pub mod counters;
+mod garbage;
+pub mod logs;
+pub mod members;
+pub mod queues;
+pub mod read;
 mod retention;
-mod schedules;
-mod settings;
-mod shared_board;
-mod submit;
-mod watch;
-mod work;
-mod writer;
+mod scan;
+pub mod schedules;
+pub mod stats;
+pub mod submit;
+mod timers;
+pub mod watch;
+pub mod work;
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
 
-pub use commit::Commit;
-pub use control::{Target, Verb};
-pub use files::{FILE_STORE_MARKER, FileStore};
-use futures::future::BoxFuture;
-pub use intake::{Lane, Offer};
+pub use clock::Clock;
+use parking_lot::Mutex;
 pub use read::View;
-pub use schedules::ScheduleView;
-pub use settings::{KindSettings, Settings};
-pub use submit::{Accepted, Submitter};
-use tokio::sync::{
-    Notify, OwnedSemaphorePermit, RwLockReadGuard, Semaphore, mpsc, oneshot, watch as signal,
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch as signal},
+    time::Instant,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-pub use watch::Update;
-pub use work::{Assignment, Hello, Message, Order, Report};
 
 use self::{
-    clock::Clock,
-    commit::Committed,
-    meters::Meters,
-    shared_board::SharedBoard,
+    commit::{CommitLoop, Job, Request},
+    counters::Counters,
+    members::Members,
+    timers::Timers,
     watch::Hub,
-    writer::{Errand, Request, Writer},
+    work::Streams,
 };
-pub use crate::store::Results;
 use crate::{
     budget,
-    model::{Board, NodeId, Refusal, Time},
-    store::Store,
+    files::FileStore,
+    model::{Core, Kinds, Now, Payload, Refusal, Task, decide::Decision},
+    store::{CommitHeader, Store},
 };
 
 pub type Result<T> = std::result::Result<T, Refusal>;
 
-/// How long a call waits for the database to come back before it is refused.
-const BLIP: Duration = Duration::from_secs(1);
+/// What a node brings to each of its terms.
+pub struct Node {
+    pub store: Store,
+    pub files: FileStore,
+    pub clock: Clock,
+    pub counters: Counters,
+    pub kinds: Arc<Kinds>,
+    /// The newest format that it knows.
+    pub format: u32,
+    /// Where other nodes reach it.
+    pub address: String,
+    /// Set once its configuration has been applied. Until then nothing fires or is pruned.
+    pub is_serving: signal::Sender<bool>,
+    /// Writes a finished task as the payload of its `on_finish` task.
+    pub describe: fn(&Task, Now) -> Payload,
+}
 
 #[derive(Clone)]
-pub struct Engine(Arc<Shared>);
+pub struct Engine(Arc<Term>);
 
-pub struct Shared {
-    pub settings: Settings,
-    pub meters: Meters,
-    store: Store,
-    files: FileStore,
-    node: NodeId,
-    clock: Clock,
-    hub: Hub,
-    board: SharedBoard,
-    health: signal::Sender<Health>,
-    /// Unbounded, but each request holds a share of one of the budgets below.
+pub struct Term {
+    pub node: Arc<Node>,
+    pub members: Members,
+    pub hub: Hub,
+    /// Cancelled at its first commit, which shows that the database takes them.
+    pub has_committed: CancellationToken,
+    /// Cancelled when it takes no more requests, which ends every stream and wait.
+    pub ended: CancellationToken,
+    cause: OnceLock<Refusal>,
+    /// Until when no other node can have taken over.
+    sure_until: Mutex<Instant>,
+    streams: Streams,
+    timers: Timers,
+    /// Unbounded, but each request holds a share of a budget.
     requests: mpsc::UnboundedSender<Request>,
-    /// A permit for each byte of the [`budget`] of the same name.
-    submit_budget: Arc<Semaphore>,
-    stream_budget: Arc<Semaphore>,
-    waiting_budget: Arc<Semaphore>,
-    errand_budget: Arc<Semaphore>,
-    /// Asks the writer to look around.
-    bell: Notify,
-    /// Ends streams and waits.
-    closing: CancellationToken,
+    budgets: Budgets,
     tasks: TaskTracker,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Health {
-    is_loaded: bool,
-    /// Why the latest commit or load failed.
-    pub fault: Option<Refusal>,
+/// A permit for each byte of the [`budget`] of the same name.
+struct Budgets {
+    submits: Arc<Semaphore>,
+    streamed_submits: Arc<Semaphore>,
+    waiting_submits: Arc<Semaphore>,
+    commands: Arc<Semaphore>,
 }
 
 impl Deref for Engine {
-    type Target = Shared;
+    type Target = Term;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &Term {
         &self.0
     }
 }
 
 impl Engine {
-    /// Reads the service's state and starts the writer.
-    pub async fn start(store: Store, files: FileStore, settings: Settings) -> Result<Engine> {
+    /// Takes the lead, if `last` is still the latest commit, and reads the service's state. With
+    /// `is_alone`, no other server can be running, nor so any worker inside one.
+    pub async fn lead(
+        node: Arc<Node>,
+        last: CommitHeader,
+        token: u64,
+        is_alone: bool,
+    ) -> Result<Engine> {
         let (requests, inbox) = mpsc::unbounded_channel();
-        let engine = Engine(Arc::new(Shared {
-            settings,
-            meters: Meters::default(),
-            store,
-            files,
-            node: NodeId(rand::random()),
-            clock: Clock::default(),
+        let permits = |bytes| Arc::new(Semaphore::new(bytes));
+        let engine = Engine(Arc::new(Term {
+            node,
+            members: Members::default(),
             hub: Hub::default(),
-            board: SharedBoard::default(),
-            health: signal::Sender::default(),
+            has_committed: CancellationToken::new(),
+            ended: CancellationToken::new(),
+            cause: OnceLock::new(),
+            sure_until: Mutex::new(Instant::now()),
+            streams: Streams::default(),
+            timers: Timers::default(),
             requests,
-            submit_budget: Arc::new(Semaphore::new(budget::SUBMITS)),
-            stream_budget: Arc::new(Semaphore::new(budget::STREAMED_SUBMITS)),
-            waiting_budget: Arc::new(Semaphore::new(budget::WAITING_SUBMITS)),
-            errand_budget: Arc::new(Semaphore::new(budget::ERRANDS)),
-            bell: Notify::new(),
-            closing: CancellationToken::new(),
+            budgets: Budgets {
+                submits: permits(budget::SUBMITS),
+                streamed_submits: permits(budget::STREAMED_SUBMITS),
+                waiting_submits: permits(budget::WAITING_SUBMITS),
+                commands: permits(budget::COMMANDS),
+            },
             tasks: TaskTracker::new(),
         }));
-        let writer = Writer::start(engine.clone(), inbox).await?;
-        engine.tasks.spawn(writer.run());
-        engine.spawn(|engine| async move { engine.store.listen(engine.node, &engine.bell).await });
+        let commits = CommitLoop::take_over(engine.clone(), inbox, last, token, is_alone).await?;
+        engine.tasks.spawn(commits.run());
+        engine.spawn(timers::wake);
+        engine.spawn(retention::prune);
+        engine.spawn(garbage::collect);
         Ok(engine)
     }
 
-    /// Begins to remove expired tasks and unwanted files. Apply the configuration first.
-    pub fn start_pruning(&self) {
-        self.spawn(retention::prune);
-        self.spawn(files::sweep);
-    }
-
-    /// Runs a background loop until the engine closes.
+    /// Runs a background loop, from when the node serves until the term ends.
     pub fn spawn<F: Future<Output = ()> + Send + 'static>(&self, run: impl FnOnce(Engine) -> F) {
-        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(run(self.clone())));
+        let (mut is_serving, run) = (self.node.is_serving.subscribe(), run(self.clone()));
+        self.tasks.spawn(self.ended.clone().run_until_cancelled_owned(async move {
+            let _ = is_serving.wait_for(|it| *it).await.map(drop);
+            run.await
+        }));
     }
 
-    /// Ends every stream and wait with `ShuttingDown`.
-    pub fn close(&self) {
-        self.closing.cancel();
-        self.bell.notify_one();
+    /// Has it commit what is in hand, and say that another node may take over at once.
+    pub fn resign(&self) {
+        let _ = self.requests.send(Request::Resign);
     }
 
-    /// Resolves once the engine closes.
-    pub async fn closed(&self) {
-        self.closing.cancelled().await;
-    }
-
-    /// Commits what is in hand, leaves the service and lets go of the database.
-    pub async fn stop(&self) {
-        self.close();
-        let _ = self.requests.send(Request::Stop);
+    /// Waits until the term is wholly over, and says why it ended.
+    pub async fn finished(&self) -> Refusal {
+        self.ended.cancelled().await;
         self.tasks.close();
-        // All that was acknowledged is stored, so a database that is away need not be waited for.
-        let _ = tokio::time::timeout(Duration::from_secs(3), self.tasks.wait()).await;
-        self.store.close().await;
+        self.tasks.wait().await;
+        self.cause()
     }
 
-    pub fn health(&self) -> signal::Receiver<Health> {
-        self.health.subscribe()
+    fn end(&self, cause: Refusal) {
+        self.cause.get_or_init(|| cause);
+        self.ended.cancel();
     }
 
-    /// The time by the database's clock, as near as can be told without asking.
-    pub fn now(&self) -> Time {
-        self.clock.now()
+    /// Why it no longer answers.
+    pub fn cause(&self) -> Refusal {
+        self.cause
+            .get()
+            .cloned()
+            .unwrap_or_else(|| Refusal::DatabaseUnavailable("a commit failed".into()))
     }
 
-    /// Why the writer dropped a request.
-    fn fault(&self) -> Refusal {
-        match &self.health.borrow().fault {
-            _ if self.closing.is_cancelled() => Refusal::ShuttingDown,
-            Some(fault) => fault.clone(),
-            None => Refusal::DatabaseUnavailable("a commit failed".into()),
-        }
+    pub fn now(&self) -> Now {
+        self.node.clock.now()
     }
 
-    /// Refuses promptly while the database is away.
-    async fn available(&self) -> Result<()> {
-        if !self.health.borrow().is_loaded {
-            let mut health = self.health.subscribe();
-            let back = tokio::time::timeout(BLIP, health.wait_for(|health| health.is_loaded))
-                .await
-                .is_ok();
-            return if back { Ok(()) } else { Err(self.fault()) };
-        }
-        Ok(())
+    /// Waits for `event`, unless the term ends first.
+    pub async fn during<T>(&self, event: impl Future<Output = T>) -> Result<T> {
+        self.ended.run_until_cancelled(event).await.ok_or_else(|| self.cause())
     }
 
-    /// The board as of the last commit that this node knows of.
-    async fn board(&self) -> Result<RwLockReadGuard<'_, Board>> {
-        self.available().await?;
-        self.board.read().await.ok_or_else(|| self.fault())
-    }
-
-    /// The board with all that any node had committed when this was called.
-    async fn fresh_board(&self) -> Result<RwLockReadGuard<'_, Board>> {
-        if self.store.is_shared() {
-            self.available().await?;
-            self.ask(Request::CatchUp).await?;
-        }
-        self.board().await
-    }
-
-    /// Sends the writer a request, and waits for its reply.
+    /// Sends the commit loop a request, and waits for its reply.
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.requests.send(request(reply)).map_err(|_| Refusal::ShuttingDown)?;
-        if let Ok(answer) = answer.await {
-            return Ok(answer);
-        }
-        // A commit that fails drops its replies a moment before the writer says why.
-        let mut health = self.health.subscribe();
-        let cause = tokio::time::timeout(BLIP, health.wait_for(|health| health.fault.is_some()));
-        drop(self.closing.run_until_cancelled(cause).await);
-        Err(self.fault())
+        let _ = self.requests.send(request(reply));
+        answer.await.map_err(|_| self.cause())
     }
 
-    async fn errand_share(&self, bytes: usize) -> OwnedSemaphorePermit {
-        let bytes = bytes.min(budget::ERRANDS) as u32;
-        let share = self.errand_budget.clone().acquire_many_owned(bytes);
+    async fn command_share(&self, bytes: usize) -> OwnedSemaphorePermit {
+        let share =
+            self.budgets.commands.clone().acquire_many_owned(bytes.min(budget::COMMANDS) as u32);
         share.await.expect("the budget is never closed")
     }
 
-    /// Runs `job` in the next commit. A job that refuses must do so before it changes anything.
-    pub async fn write<T: Send + 'static>(
+    /// Runs `decision` until it gives an answer, and returns that once its commit is durable.
+    pub async fn decide<T: Send + 'static>(
         &self,
-        job: impl for<'c> FnOnce(&'c mut Commit) -> BoxFuture<'c, Result<T>> + Send + 'static,
+        decision: impl FnMut(&mut Core) -> Decision<T> + Send + 'static,
     ) -> Result<T> {
-        self.write_and_show(job, |done, _| done).await
+        self.decide_and_show(decision, |done, _| done).await
     }
 
-    /// As [`write`](Self::write), with an answer made from how things stand once that is committed.
-    async fn write_and_show<T: Send + 'static, U: Send + 'static>(
+    /// As [`decide`](Self::decide), with an answer made from how things stand at the end of that commit.
+    pub async fn decide_and_show<T: Send + 'static, U: Send + 'static>(
         &self,
-        job: impl for<'c> FnOnce(&'c mut Commit) -> BoxFuture<'c, Result<T>> + Send + 'static,
-        show: impl FnOnce(T, &Committed) -> U + Send + 'static,
+        decision: impl FnMut(&mut Core) -> Decision<T> + Send + 'static,
+        show: impl FnOnce(T, &Core) -> U + Send + 'static,
     ) -> Result<U> {
-        self.available().await?;
-        let share = self.errand_share(64 << 10).await;
-        self.ask(|reply| {
-            let job = Errand::job(move |commit| {
-                Box::pin(async move {
-                    let outcome = commit::unless_fatal(job(commit).await)?;
-                    commit.then(move |committed| {
-                        drop(reply.send(outcome.map(|done| show(done, committed))))
-                    });
-                    Ok(())
-                })
-            });
-            Request::Errand(job, Some(share))
-        })
-        .await?
+        let share = self.command_share(64 << 10).await;
+        self.ask(|reply| Request::Job(Job::answering(decision, show, reply).holding(share))).await?
     }
 
-    /// A random value that is made once, and is then the same on every node.
-    pub async fn constant(&self, name: &'static str) -> Result<String> {
-        self.write(move |commit| {
-            Box::pin(async move {
-                let constants = &mut commit.board.ledger.constants;
-                if !constants.contains_key(name) {
-                    constants.put(name.into(), hex::encode(rand::random::<[u8; 32]>()));
-                }
-                Ok(constants[name].clone())
-            })
-        })
-        .await
+    /// Answers from memory, once all that the answer rests on is durable.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Core) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.ask(|reply| Request::Inspect(commit::reply(look, reply))).await
+    }
+
+    /// Makes sure that this node still leads, so that what it knows is current.
+    pub async fn confirm(&self) -> Result<()> {
+        let is_sure = Instant::now() < *self.sure_until.lock();
+        if is_sure { Ok(()) } else { self.inspect(|_| ()).await }
     }
 }

@@ -6,72 +6,77 @@ use foldhash::HashMap;
 use tokio::time::{Instant, sleep};
 
 use super::{Engine, Result};
-use crate::model::{Seq, Shelf, Time};
+use crate::model::{Core, IndexKey, Seq, Time, decide::Pruning};
 
-const SLICE: usize = 2_000;
+const TASKS_PER_ROUND: usize = 2_000;
+const KEYS_PER_ROUND: usize = 50;
 const INTERVAL: Duration = Duration::from_millis(500);
 
-impl Engine {
-    /// Sets the retention of every queue that has none of its own, for all nodes.
-    pub async fn apply_retention(&self, retention: Duration) -> Result<()> {
-        self.write(move |commit| {
-            commit.board.ledger.retention.put((), retention);
-            Box::pin(async { Ok(()) })
-        })
-        .await
-    }
-}
-
 pub async fn prune(engine: Engine) {
-    // For each shelf, a time before which none of its tasks ended.
-    let mut floors = HashMap::default();
+    // For each index key, a time before which none of its tasks ended.
+    let (mut floors, mut last) = (HashMap::default(), Time::default());
     loop {
-        let began = Instant::now();
-        let removed = engine.prune_shelves(&mut floors).await.unwrap_or_else(|refusal| {
+        let (began, now) = (Instant::now(), engine.now().wall);
+        // After a step of the clock, tasks may end before a floor.
+        if now < std::mem::replace(&mut last, now) {
+            floors.clear();
+        }
+        let removed = pass(&engine, &mut floors).await.unwrap_or_else(|refusal| {
             tracing::debug!("retention must wait: {refusal}");
             0
         });
         // Expired tasks that are still needed are gone over at each pass, which must not take over.
-        sleep(if removed < SLICE { INTERVAL.max(began.elapsed() * 10) } else { INTERVAL / 10 })
-            .await;
+        let is_behind = removed >= TASKS_PER_ROUND;
+        sleep(if is_behind { INTERVAL / 10 } else { INTERVAL.max(began.elapsed() * 10) }).await;
     }
 }
 
-impl Engine {
-    /// Makes one pass, and says how many tasks it removed.
-    async fn prune_shelves(&self, floors: &mut HashMap<Shelf, Time>) -> Result<usize> {
-        let board = self.board().await?;
-        let committed = board.ledger.head().time;
-        let finished = board.shelves(|_, _, state| state.is_final());
-        let shelves: HashMap<_, _> =
-            finished.map(|(queue, shelf)| (shelf, board.retention(queue))).collect();
-        drop(board);
+/// Says how many tasks it removed.
+async fn pass(engine: &Engine, floors: &mut HashMap<IndexKey, Time>) -> Result<usize> {
+    // Every task that ends from here on ends later.
+    let committed = *engine.hub.commits().borrow();
+    let cutoffs = |Core { metadata, now, .. }: &Core| {
+        let finished = metadata.index_keys(|_, _, state| state.is_final());
+        finished
+            .map(|(queue, key)| {
+                (key, now.wall - metadata.retention_under(metadata.settings(queue)))
+            })
+            .collect()
+    };
+    let cutoffs: HashMap<IndexKey, Time> = engine.inspect(cutoffs).await?;
+    floors.retain(|key, _| cutoffs.contains_key(key));
+    let floor = |key| floors.get(key).copied().unwrap_or_default();
+    let due = cutoffs.iter().filter(|(key, cutoff)| floor(*key) <= committed.min(**cutoff));
+    let mut cursors: Vec<_> = due.map(|(key, _)| (*key, (floor(key).0, Seq::default()))).collect();
 
-        floors.retain(|shelf, _| shelves.contains_key(shelf));
-        let mut removed = 0;
-        for (shelf, retention) in shelves {
-            let (floor, cutoff) = (floors.entry(shelf).or_default(), self.now() - retention);
-            if *floor > cutoff || *floor > committed {
-                continue;
-            }
-            let mut after = Some((*floor, Seq::default()));
-            let mut oldest_kept = Time(committed.0 + 1);
-            while let Some(from) = after {
-                let mut page = self.store.reader().finished(shelf, from, SLICE).await?;
-                let expired = page.partition_point(|(ended, _)| *ended <= cutoff);
-                oldest_kept =
-                    page.drain(expired..).map(|(ended, _)| ended).fold(oldest_kept, Time::min);
-                after = page.get(SLICE - 1).copied();
-                removed += expired;
-                while !page.is_empty() {
-                    let kept;
-                    (kept, page) = self.write(|commit| Box::pin(commit.prune(page))).await?;
-                    removed -= kept.len();
-                    oldest_kept = kept.into_iter().fold(oldest_kept, Time::min);
-                }
-            }
-            *floor = oldest_kept;
+    let mut new: HashMap<_, Time> =
+        cursors.iter().map(|(key, _)| (*key, Time(committed.0 + 1))).collect();
+    let mut lower =
+        |key, time: Time| _ = new.entry(key).and_modify(|floor| *floor = time.min(*floor));
+    let mut removed = 0;
+    while !cursors.is_empty() {
+        let some = cursors.split_off(cursors.len().saturating_sub(KEYS_PER_ROUND));
+        let (limit, mut expired) = (TASKS_PER_ROUND / some.len(), Vec::new());
+        for ((key, _), page) in
+            some.iter().zip(engine.node.store.reader().by_time(&some, limit).await?)
+        {
+            let count = page.partition_point(|(time, _)| Time(*time) <= cutoffs[key]);
+            expired.extend(page[..count].iter().map(|(time, seq)| (Time(*time), *seq, *key)));
+            page.get(count).inspect(|(time, _)| lower(*key, Time(*time)));
+            cursors.extend(page[..count].get(limit - 1).map(|cursor| (*key, *cursor)));
         }
-        Ok(removed)
+        if expired.is_empty() {
+            continue;
+        }
+        expired.sort_unstable();
+        let mut pruning = Pruning::new(expired.iter().map(|(_, seq, _)| *seq));
+        let kept = engine.decide(move |core| pruning.advance(core)).await?;
+        removed += expired.len() - kept.len();
+        expired
+            .into_iter()
+            .filter(|(_, seq, _)| kept.contains(seq))
+            .for_each(|(time, _, key)| lower(key, time));
     }
+    floors.extend(new);
+    Ok(removed)
 }

@@ -26,6 +26,10 @@ pub struct Link {
     pub outbox: UnboundedSender<Arc<Attempt>>,
     /// The stream's runtime, which no handler can block.
     pub timers: Handle,
+    /// How many of them run at once.
+    pub slots: u32,
+    /// Cancelled once the worker takes no more tasks.
+    pub shutdown: CancellationToken,
 }
 
 /// An attempt from its assignment until the server has settled it.
@@ -46,9 +50,12 @@ struct News {
     /// Progress was reported a moment ago, so the next waits in `held_progress`.
     pacing: bool,
     held_progress: Option<Progress>,
+    /// The newest, kept since a broken stream may have lost it.
     checkpoint: Option<Payload>,
-    has_checkpoint: bool,
+    is_checkpoint_due: bool,
     has_results: bool,
+    /// Result files of which the server may have only the start.
+    partial_files: Vec<String>,
     log: PendingLog,
     /// A piece of a long log was sent a moment ago, so the next waits.
     log_resting: bool,
@@ -148,10 +155,9 @@ impl Attempt {
     /// Leaves a checkpoint for the next attempt, unless this one has begun its results.
     pub fn checkpoint(self: &Arc<Self>, checkpoint: Payload) {
         self.update(|news| {
-            let first = !std::mem::replace(&mut news.has_checkpoint, true);
             if !news.has_results {
-                news.checkpoint = Some(checkpoint);
-            } else if first {
+                (news.checkpoint, news.is_checkpoint_due) = (Some(checkpoint), true);
+            } else if news.checkpoint.is_none() {
                 news.withdraw_checkpoint();
             }
         });
@@ -160,10 +166,25 @@ impl Attempt {
     /// Notes that the attempt has output which the next would not be handed.
     pub fn begin_results(self: &Arc<Self>) {
         self.update(|news| {
-            if !std::mem::replace(&mut news.has_results, true) && news.has_checkpoint {
+            if !std::mem::replace(&mut news.has_results, true) && news.checkpoint.is_some() {
                 news.withdraw_checkpoint();
             }
         });
+    }
+
+    /// Notes whether the server may have only the start of the file `name`.
+    pub fn set_partial(&self, name: &str, is_partial: bool) {
+        let files = &mut self.news.lock().partial_files;
+        files.retain(|file| file != name);
+        files.extend(is_partial.then(|| name.into()));
+    }
+
+    /// Fails if success would show a file that was cut short.
+    pub fn check_files(&self) -> Result<(), TaskError> {
+        match self.news.lock().partial_files.first() {
+            Some(name) => Err(format!("the upload of the file {name:?} was cut short").into()),
+            None => Ok(()),
+        }
     }
 
     /// Ends the attempt. Only the first outcome counts, and later news is dropped.
@@ -179,10 +200,12 @@ impl Attempt {
         self.news.lock().outcome.is_some()
     }
 
-    /// Has its outcome, if any, reported again.
-    pub fn repeat_outcome(self: &Arc<Self>) {
+    /// Has its outcome and its checkpoint, if any, reported again. A spawn or a snooze that arrived
+    /// without its checkpoint would have the next attempt start from an earlier one.
+    pub fn report_again(self: &Arc<Self>) {
         let mut news = self.news.lock();
-        if news.outcome.is_some() {
+        news.is_checkpoint_due = news.checkpoint.is_some();
+        if news.outcome.is_some() || news.is_checkpoint_due {
             self.post(&mut news);
         }
     }
@@ -192,12 +215,19 @@ impl Attempt {
         let mut news = self.news.lock();
         news.in_outbox = false;
         let log = self.take_log(&mut news);
+        // A spawn may fill a request, so it shares no report with a piece of the log.
+        let spawn_waits = !log.is_empty() && matches!(news.outcome, Some(Outcome::Spawn(_)));
+        if spawn_waits {
+            self.post(&mut news);
+        }
         Report {
             attempt_id: self.assignment.attempt_id.clone(),
             progress: news.progress.take(),
-            checkpoint: news.checkpoint.take(),
+            checkpoint: std::mem::take(&mut news.is_checkpoint_due)
+                .then(|| news.checkpoint.clone())
+                .flatten(),
             log,
-            outcome: if news.log.is_empty() { news.outcome.clone() } else { None },
+            outcome: if news.log.is_empty() && !spawn_waits { news.outcome.clone() } else { None },
         }
     }
 
@@ -220,7 +250,7 @@ impl Attempt {
 impl News {
     /// An empty checkpoint replaces the saved one, and reads as none.
     fn withdraw_checkpoint(&mut self) {
-        self.checkpoint = Some(Payload::default());
+        (self.checkpoint, self.is_checkpoint_due) = (Some(Payload::default()), true);
         self.log.push(NO_CHECKPOINT);
     }
 }

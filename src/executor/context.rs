@@ -6,14 +6,16 @@ use futures::{Stream, TryStreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{TaskError, attempt::Attempt, payload, upload};
+use super::{TaskError, attempt::Attempt, payload, spawn::Children, upload};
 use crate::{
     Client, client, limits,
-    proto::{FailureReason, File, Filter, ListRequest, Payload, Progress, Task, task},
+    proto::{FailureReason, File, Filter, ListRequest, Payload, Progress, Task, TaskSpec, task},
 };
 
 /// How long a call for files or other tasks waits for a server that is away.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(10 * 60);
+/// Stands for the id of a dependency that is outside the queues of the worker's token.
+const HIDDEN: &str = "_hidden";
 
 /// A handler's view of its attempt. Clones share it.
 #[derive(Clone)]
@@ -30,6 +32,11 @@ impl Context {
     /// The attempt's number, from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt.assignment.attempt
+    }
+
+    /// How many earlier attempts ended with a [`spawn`](Self::spawn).
+    pub fn spawns(&self) -> u32 {
+        self.attempt.assignment.spawns
     }
 
     /// The task's kind.
@@ -96,6 +103,21 @@ impl Context {
         checkpoint.map_or(Ok(None), |checkpoint| payload::decode(checkpoint, "checkpoint"))
     }
 
+    /// Ends the attempt by giving the task children, as in `return context.spawn(children)`.
+    ///
+    /// They are stored all or none, once this is returned. The task waits for them, and then runs
+    /// again with [`spawns`](Self::spawns) one higher and its checkpoint. Their ids are local names,
+    /// for `depends_on` and `parent`. More than 10,000 of them, or 16 MiB, fail the task for good.
+    pub fn spawn<T>(&self, children: impl IntoIterator<Item = TaskSpec>) -> Result<T, TaskError> {
+        let mut all = Children::default();
+        for (index, child) in children.into_iter().enumerate() {
+            all.add(child).map_err(|problem| {
+                TaskError::permanent(format!("cannot spawn children[{index}]: {problem}"))
+            })?;
+        }
+        Err(all.into_ending())
+    }
+
     /// Whether a cancel, a timeout, a lost lease or a shutdown has asked the handler to stop.
     ///
     /// It should then return an error: `Ok` says that the work is complete. After `stop_grace` an
@@ -131,16 +153,19 @@ impl Context {
 
     /// Streams `content` into the result file `name`.
     ///
-    /// A stream cannot be read twice, so past its first 4 MiB this fails if the server goes away.
-    /// Return that error, since part of the file may have been stored.
+    /// Past 4 MiB it keeps a copy in a temporary file, to start over from if the server goes away.
+    /// If `content` fails, so does the attempt, unless the file is then uploaded again.
     pub async fn upload(&self, name: &str, content: impl AsyncRead) -> Result<File, TaskError> {
         upload::stream(self, name, content).await
     }
 
     /// A task that this one waited for, with its state, result or failure, and list of files.
     ///
-    /// Within a schedule's firing, `id` may be a step's name.
+    /// Within a schedule's firing or a spawn, `id` may be a step's name.
     pub async fn dependency(&self, id: &str) -> Result<Task, TaskError> {
+        if id == HIDDEN {
+            return Err("a dependency is in a queue that this worker's token may not read".into());
+        }
         self.call(self.patient_client().get(self.dependency_id(id))).await
     }
 
@@ -163,8 +188,13 @@ impl Context {
     }
 
     /// The task's children with their payloads and results, newest first, fetched a page at a time.
+    /// After a spawn, they are the latest round's alone.
     pub fn children(&self) -> impl Stream<Item = Result<Task, TaskError>> + Unpin + use<> {
-        let filter = Some(Filter { parent_id: Some(self.task_id().into()), ..Filter::default() });
+        let filter = Some(Filter {
+            parent_id: Some(self.task_id().into()),
+            created_after: self.attempt.assignment.children_after,
+            ..Filter::default()
+        });
         let request = ListRequest { filter, page_size: 1_000, full: true, ..Default::default() };
         Box::pin(self.patient_client().list(request).err_into())
     }
@@ -190,7 +220,7 @@ impl Context {
         Ok(self.until_stopped(call).await??)
     }
 
-    /// A dependency's step name if it belongs to this task's firing, and otherwise its id.
+    /// A dependency's step name if it belongs to this task's firing or spawn, and otherwise its id.
     pub(super) fn dependency_name<'a>(&self, id: &'a str) -> &'a str {
         // Callers cannot choose an id that starts with `_`, so their own `step` labels do not count.
         let step = self.labels().get("step").filter(|_| self.task_id().starts_with('_'));

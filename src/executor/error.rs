@@ -7,7 +7,7 @@ use tower::BoxError;
 
 use crate::{
     limits,
-    proto::{Failure, FailureReason, Snooze, report::Outcome},
+    proto::{Failure, FailureReason, Snooze, Spawn, report::Outcome},
 };
 
 /// Why a handler gave no result.
@@ -21,6 +21,8 @@ pub struct TaskError(Ending);
 enum Ending {
     Failure(Failure),
     Snooze { delay: Duration, hold_similar: bool },
+    Spawn(Spawn),
+    Decline(String),
 }
 
 impl TaskError {
@@ -48,6 +50,19 @@ impl TaskError {
         TaskError(Ending::Failure(Failure { reason: reason.into(), message, permanent: false }))
     }
 
+    pub(super) fn spawn(spawn: Spawn) -> Self {
+        TaskError(Ending::Spawn(spawn))
+    }
+
+    pub(super) fn is_spawn(&self) -> bool {
+        matches!(self.0, Ending::Spawn(_))
+    }
+
+    /// Hands the task back uncounted, because the fault is this machine's.
+    pub(super) fn decline(why: String) -> Self {
+        TaskError(Ending::Decline(limits::cut(why, limits::ERROR_BYTES)))
+    }
+
     pub(super) fn result_too_large() -> Self {
         TaskError::permanent(format!(
             "the result is over the limit of {} bytes (1 MiB); store it as a result file",
@@ -62,6 +77,8 @@ impl TaskError {
                 let delay = delay.min(limits::DURATION).try_into().ok();
                 Outcome::Snooze(Snooze { delay, hold_similar })
             }
+            Ending::Spawn(spawn) => Outcome::Spawn(spawn),
+            Ending::Decline(why) => Outcome::Decline(why),
         }
     }
 }
@@ -78,6 +95,8 @@ impl fmt::Display for TaskError {
         match &self.0 {
             Ending::Failure(failure) => f.write_str(&failure.message),
             Ending::Snooze { delay, .. } => write!(f, "snoozed for {delay:?}"),
+            Ending::Spawn(spawn) => write!(f, "spawned {} children", spawn.children.len()),
+            Ending::Decline(why) => f.write_str(why),
         }
     }
 }

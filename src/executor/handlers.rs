@@ -1,11 +1,15 @@
 //! The Rust functions that a worker runs, by kind.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Context, TaskError, built_in, payload};
+use super::{
+    Context, TaskError,
+    batch::{self, Batcher},
+    built_in, payload,
+};
 use crate::proto::Payload;
 
 /// What every way of running a task comes down to.
@@ -70,6 +74,43 @@ impl Handlers {
         })
     }
 
+    /// Runs `kind` with an async function that takes up to `max_tasks` tasks at once, as for a bulk
+    /// insert. No task waits longer than `max_wait` for others.
+    ///
+    /// The function gives an outcome for each task, in their order, or one error for them all. Each
+    /// task keeps its own context, timeout and retries. The kind's slots default to two full batches.
+    ///
+    /// # Panics
+    ///
+    /// If `max_tasks` is zero.
+    pub fn add_batch<P, R, F>(
+        mut self,
+        kind: impl Into<String>,
+        max_tasks: u32,
+        max_wait: Duration,
+        handler: impl Fn(Vec<(Context, P)>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        P: DeserializeOwned + Send + 'static,
+        R: Serialize,
+        F: Future<Output = Result<Vec<Result<R, TaskError>>, TaskError>> + Send + 'static,
+    {
+        assert!(max_tasks > 0, "a batch must have room for at least one task");
+        let function: batch::Function<P> = Arc::new(move |tasks| {
+            let call = handler(tasks);
+            Box::pin(async move {
+                Ok(call.await?.into_iter().map(|outcome| payload::encode(&outcome?)).collect())
+            })
+        });
+        let batcher = Arc::new(Batcher::new(function, max_tasks as usize, max_wait));
+        let kind = kind.into();
+        self.slots.entry(kind.clone()).or_insert(max_tasks.saturating_mul(2));
+        self.add_raw(kind, move |context, input| {
+            let (batcher, input) = (batcher.clone(), payload::decode(&input, "payload"));
+            async move { batcher.run(context, input?).await }
+        })
+    }
+
     /// Runs `kind` with an async function that takes and gives payloads byte for byte.
     pub fn add_raw<F>(
         mut self,
@@ -95,6 +136,12 @@ impl Handlers {
     pub fn with_built_in(mut self) -> Self {
         self.built_in = true;
         self
+    }
+
+    /// Whether one of these functions runs `kind`.
+    #[cfg(feature = "server")]
+    pub(crate) fn runs(&self, kind: &str) -> bool {
+        self.functions.contains_key(kind) || (self.built_in && Handlers::built_in().runs(kind))
     }
 
     pub(super) fn built_in() -> Self {

@@ -17,6 +17,7 @@
 //! ```
 
 mod attempt;
+mod batch;
 mod built_in;
 mod command;
 mod context;
@@ -26,11 +27,15 @@ mod http;
 mod log;
 mod monitor;
 mod payload;
+mod readiness;
 mod session;
+mod spawn;
 mod template;
 mod upload;
 mod worker;
 
+#[cfg(feature = "server")]
+pub(crate) use command::keep_open_file_limit;
 pub use context::Context;
 pub use error::{TaskError, WorkerError};
 pub use handlers::Handlers;

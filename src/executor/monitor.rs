@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
-use super::{Context, TaskError, attempt::Attempt, handlers::Handler};
+use super::{Context, TaskError, attempt::Attempt, handlers::Handler, readiness::Check};
 use crate::{
     limits,
     proto::{FailureReason, Payload},
@@ -23,6 +23,8 @@ pub struct Monitor {
     pub kind: String,
     /// Does the work.
     pub handler: Handler,
+    /// For a handler that needs something of this machine.
+    pub check: Option<Check>,
     /// How many run at once.
     pub slots: u32,
     /// For an assignment that brings none.
@@ -103,12 +105,15 @@ impl Monitor {
                 (Ok(result), _) if result.as_bytes().len() > limits::PAYLOAD_BYTES => {
                     Err(TaskError::result_too_large())
                 }
-                (Err(_), Some(reason)) => Err(stopped(reason)),
+                (Ok(result), _) => attempt.check_files().map(|()| result),
+                // A spawn, like a result, says that the work is complete.
+                (Err(error), Some(reason)) if !error.is_spawn() => Err(stopped(reason)),
                 (result, _) => result,
             };
         // An error's text may quote the payload, so it goes to the task and not to this log.
         match &result {
             Ok(_) => tracing::debug!("attempt succeeded"),
+            Err(ending) if ending.is_spawn() => tracing::debug!("attempt spawned children"),
             Err(_) => {
                 Span::current().record("otel.status_code", "ERROR");
                 tracing::debug!(stopped = ?attempt.stop_reason(), "attempt gave no result");
@@ -171,7 +176,8 @@ pub fn stopped(reason: FailureReason) -> TaskError {
     TaskError::new(reason, message.into())
 }
 
-fn crashed(panic: &(dyn Any + Send)) -> TaskError {
+/// The failure of an attempt whose handler panicked.
+pub fn crashed(panic: &(dyn Any + Send)) -> TaskError {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
     TaskError::new(FailureReason::Crashed, format!("the handler panicked: {text}"))

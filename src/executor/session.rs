@@ -20,13 +20,14 @@ use tonic::{Code, Status, Streaming};
 use super::{
     attempt::{Attempt, Link},
     monitor::{self, Monitor, Pool},
+    readiness::Readiness,
 };
 use crate::{
     Client, client,
-    proto::{FailureReason, Hello, WorkRequest, WorkResponse},
+    proto::{FailureReason, Hello, Report, WorkRequest, WorkResponse, report::Outcome},
 };
 
-/// A request takes no further report once it is this large.
+/// The most that a request holds, unless it has only one report.
 const BATCH_BYTES: usize = 1 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -42,7 +43,10 @@ pub struct Session {
     hello: Hello,
     link: Arc<Link>,
     outbox: UnboundedReceiver<Arc<Attempt>>,
+    /// Taken from the outbox, and too large for the last request.
+    left_over: Option<Report>,
     attempts: Attempts,
+    readiness: Readiness,
     pool: Pool,
     lease: Duration,
     stop_grace: Duration,
@@ -65,9 +69,13 @@ impl Session {
                 client: client.into(),
                 outbox: sender,
                 timers: Handle::current(),
+                slots: monitor.slots,
+                shutdown: shutdown.clone(),
             }),
             outbox,
+            left_over: None,
             attempts: Attempts::default(),
+            readiness: Readiness::new(monitor.kind.clone(), monitor.check.clone()),
             stop_grace: monitor.stop_grace,
             pool: Pool::new(Arc::new(monitor)),
             lease,
@@ -146,7 +154,7 @@ impl Session {
         let first = WorkRequest {
             hello: Some(Hello { resume, ..self.hello.clone() }),
             reports: Vec::new(),
-            drain: self.shutdown.is_cancelled(),
+            drain: self.shutdown.is_cancelled() || !self.readiness.is_ready(),
         };
         let (requests, receiver) = mpsc::channel(1);
         requests.try_send(first).expect("a new channel has room");
@@ -158,12 +166,13 @@ impl Session {
         };
         let patience = self.longest_silence().max(LEAST_TIME_TO_CONNECT);
         let (answer, responses) = timeout(patience, open).await.map_err(|_| self.hang_up())??;
-        self.attempts.lock().values().for_each(Attempt::repeat_outcome);
+        self.attempts.lock().values().for_each(Attempt::report_again);
         self.receive(answer);
         Ok((requests, responses))
     }
 
-    /// Reports and listens until the stream breaks, or a shutdown has nothing left to wait for.
+    /// Reports and listens until the stream breaks, a shutdown has nothing left to wait for, or the
+    /// kind can run again, which takes a new stream since a drain cannot be undone.
     async fn exchange(
         &mut self,
         requests: Sender<WorkRequest>,
@@ -177,7 +186,7 @@ impl Session {
         heartbeat.reset();
         // Set while a request waits for room on the stream. Its reports are gathered only once it
         // has some, so a busy stream gets larger batches with no timer.
-        let mut due = false;
+        let mut due = self.left_over.is_some();
         let mut first = None;
         let mut drain = false;
         let result = loop {
@@ -188,7 +197,7 @@ impl Session {
                 biased;
                 Ok(permit) = requests.reserve(), if due => {
                     permit.send(self.gather(first.take(), drain));
-                    due = false;
+                    due = self.left_over.is_some();
                 }
                 () = &mut shutdown, if !drain => (drain, due) = (true, true),
                 _ = heartbeat.tick() => {
@@ -206,6 +215,9 @@ impl Session {
                     Err(status) => break Err(status),
                 },
                 () = &mut silence => break Err(self.hang_up()),
+                () = self.readiness.regained(), if !drain && !self.readiness.is_ready() => {
+                    break Ok(());
+                }
                 attempt = self.outbox.recv(), if !due => (first, due) = (attempt, true),
             }
         };
@@ -240,15 +252,21 @@ impl Session {
 
     fn gather(&mut self, mut first: Option<Arc<Attempt>>, drain: bool) -> WorkRequest {
         let mut reports = Vec::with_capacity(self.outbox.len() + 1);
-        let mut bytes = 0;
-        while bytes < BATCH_BYTES
-            && let Some(attempt) = first.take().or_else(|| self.outbox.try_recv().ok())
-        {
+        reports.extend(self.left_over.take());
+        let mut bytes = reports.first().map_or(0, Report::encoded_len);
+        while let Some(attempt) = first.take().or_else(|| self.outbox.try_recv().ok()) {
             let report = attempt.take_report();
+            if let Some(Outcome::Decline(why)) = &report.outcome {
+                self.readiness.lose(why);
+            }
             bytes += report.encoded_len();
+            if bytes > BATCH_BYTES && !reports.is_empty() {
+                self.left_over = Some(report);
+                break;
+            }
             reports.push(report);
         }
-        WorkRequest { hello: None, reports, drain }
+        WorkRequest { hello: None, reports, drain: drain || !self.readiness.is_ready() }
     }
 
     fn receive(&mut self, response: WorkResponse) {

@@ -1,9 +1,15 @@
 //! Sends an attempt's result files to the server, never holding one whole in memory.
 
-use std::{io, path::Path, pin::pin};
+use std::{
+    io::{self, Read, Seek, Write},
+    path::Path,
+    pin::pin,
+};
 
+use async_stream::try_stream;
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt};
+use tempfile::SpooledTempFile;
 use tokio::{io::AsyncRead, sync::mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::ReaderStream;
@@ -16,8 +22,8 @@ use crate::{
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
-/// More than can be on its way before a server that has no room for an upload says so.
-const KEPT_BYTES: usize = 4 << 20;
+/// The copy of a stream moves from memory to a temporary file at this size.
+const IN_MEMORY_BYTES: usize = 4 << 20;
 
 /// Uploads the file at `path`, starting over while the server is away.
 pub async fn file(context: &Context, name: &str, path: &Path) -> Result<File, TaskError> {
@@ -33,7 +39,7 @@ pub async fn file(context: &Context, name: &str, path: &Path) -> Result<File, Ta
     }
 }
 
-/// Uploads `content`, starting over for as long as all that was read is still in hand.
+/// Uploads `content`, starting over from a copy of what was read while the server is away.
 pub async fn stream(
     context: &Context,
     name: &str,
@@ -41,19 +47,41 @@ pub async fn stream(
 ) -> Result<File, TaskError> {
     let mut backoff = context.patient_client().backoff();
     let mut unread = pin!(ReaderStream::with_capacity(content, CHUNK_BYTES));
-    let (mut kept, mut read_bytes) = (Vec::new(), 0);
+    let mut copy = SpooledTempFile::new(IN_MEMORY_BYTES);
+    // A copy that cannot be written matters only if it is needed.
+    let mut copied = Ok(());
     loop {
-        let again = stream::iter(kept.clone()).map(Ok);
-        let fresh = unread.as_mut().inspect_ok(|chunk: &Bytes| {
-            read_bytes += chunk.len();
-            if read_bytes <= KEPT_BYTES { kept.push(chunk.clone()) } else { kept.clear() }
-        });
-        match send(context, name, again.chain(fresh)).await? {
-            Ok(file) => return Ok(file),
-            Err(status) if read_bytes > KEPT_BYTES => return Err(not_stored(name, status.into())),
-            Err(status) => pause(context, name, &mut backoff, status).await?,
+        let (unread, copy, outcome) = (&mut unread, &mut copy, &mut copied);
+        let chunks = try_stream! {
+            copy.rewind()?;
+            while let Some(chunk) = read_chunk(&mut *copy)? {
+                yield chunk;
+            }
+            while let Some(chunk) = unread.try_next().await? {
+                if outcome.is_ok() {
+                    *outcome = copy.write_all(&chunk);
+                }
+                yield chunk;
+            }
+        };
+        let reply = send(context, name, chunks).await?;
+        match (reply, &copied) {
+            (Ok(file), _) => return Ok(file),
+            (Err(status), Ok(())) => pause(context, name, &mut backoff, status).await?,
+            (Err(status), Err(error)) => {
+                let failure = not_stored(name, status.into());
+                return Err(
+                    format!("{failure}; and there is no copy to send again: {error}").into()
+                );
+            }
         }
     }
+}
+
+fn read_chunk(from: impl Read) -> io::Result<Option<Bytes>> {
+    let mut chunk = Vec::new();
+    from.take(CHUNK_BYTES as u64).read_to_end(&mut chunk)?;
+    Ok((!chunk.is_empty()).then(|| chunk.into()))
 }
 
 /// Waits before the next try, or fails if there should be none.
@@ -91,10 +119,14 @@ async fn send(
     };
     let mut workers = context.client().workers();
     let call = workers.upload(tokio_stream::once(header).chain(ReceiverStream::new(chunks)));
-    tokio::select! {
-        Err(error) = read => Err(error),
-        reply = call => Ok(reply.map(|reply| reply.into_inner().file.unwrap_or_default())),
-    }
+    // To the server, an upload that fails here or is dropped looks like a whole, shorter file.
+    context.attempt.set_partial(name, true);
+    let reply = tokio::select! {
+        Err(error) = read => return Err(error),
+        reply = call => reply,
+    };
+    context.attempt.set_partial(name, false);
+    Ok(reply.map(|reply| reply.into_inner().file.unwrap_or_default()))
 }
 
 fn not_stored(name: &str, error: client::Error) -> TaskError {

@@ -1,6 +1,11 @@
 //! A worker: one session for each kind that it has a handler for.
 
-use std::{collections::BTreeSet, num::NonZero, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZero,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::sync::watch;
 use tokio_util::{
@@ -9,12 +14,17 @@ use tokio_util::{
 };
 
 use super::{
-    Handlers, WorkerError, command::CommandHandler, handlers::Handler, http::HttpHandler,
-    monitor::Monitor, session::Session,
+    Handlers, WorkerError,
+    command::{self, CommandHandler},
+    handlers::Handler,
+    http::HttpHandler,
+    monitor::Monitor,
+    readiness::Check,
+    session::Session,
 };
 use crate::{
     Client, Config,
-    config::{Kind, KindHandler},
+    config::{CommandKind, Kind, KindHandler},
     limits,
     proto::Hello,
 };
@@ -26,6 +36,7 @@ const HTTP_SLOTS: u32 = 100;
 pub struct Worker {
     client: Client,
     monitors: Vec<Monitor>,
+    has_commands: bool,
     name: String,
     queues: Vec<String>,
     lease: Duration,
@@ -43,6 +54,7 @@ impl Worker {
         Ok(Worker {
             client,
             monitors,
+            has_commands: commands(config).next().is_some(),
             name: host.to_string_lossy().into_owned(),
             queues: Vec::new(),
             lease: config.lease,
@@ -54,6 +66,17 @@ impl Worker {
     /// placeholder, URL, header or signing secret.
     pub fn check(config: &Config) -> Result<(), WorkerError> {
         monitors(Handlers::new(), config).map(drop)
+    }
+
+    /// Why each of the configuration's commands that cannot run on this machine cannot. A worker
+    /// starts all the same, since that may be mended while it runs.
+    pub fn unrunnable(config: &Config) -> Vec<WorkerError> {
+        let problem = |(name, kind): (&String, _)| {
+            let problem =
+                CommandHandler::new(kind).and_then(|command| command.check_all()).err()?;
+            Some(WorkerError::Kind { kind: name.clone(), problem })
+        };
+        commands(config).filter_map(problem).collect()
     }
 
     /// Shows each of its streams as `<name>/<kind>`. The default is the host's name.
@@ -82,6 +105,9 @@ impl Worker {
         let unanswered = self.monitors.iter().map(|monitor| monitor.kind.clone()).collect();
         let health = watch::Sender::new(Health { unanswered, refusal: None });
         let (shutdown, sessions) = (CancellationToken::new(), TaskTracker::new());
+        if self.has_commands {
+            tokio::task::spawn_blocking(command::reclaim);
+        }
         for monitor in self.monitors {
             let kind = monitor.kind.clone();
             let hello = Hello {
@@ -165,12 +191,14 @@ impl RunningWorker {
 fn monitors(handlers: Handlers, config: &Config) -> Result<Vec<Monitor>, WorkerError> {
     let problem = |kind: &str, problem: String| WorkerError::Kind { kind: kind.into(), problem };
     let mut all = if handlers.built_in { Handlers::built_in() } else { Handlers::new() }.functions;
+    let mut checks = BTreeMap::new();
     for (name, kind) in &config.kinds {
-        if let Some(handler) = configured(kind).map_err(|text| problem(name, text))? {
+        if let Some((handler, check)) = configured(kind).map_err(|text| problem(name, text))? {
             if handlers.functions.contains_key(name) {
                 return Err(problem(name, "it has a Rust handler as well; remove one".into()));
             }
             all.insert(name.clone(), handler);
+            checks.extend(check.map(|check| (name, check)));
         }
     }
     all.extend(handlers.functions);
@@ -185,22 +213,34 @@ fn monitors(handlers: Handlers, config: &Config) -> Result<Vec<Monitor>, WorkerE
             return Err(problem(&name, "slots must be at least 1".into()));
         }
         let timeout = kind.and_then(|kind| kind.timeout);
-        Ok(Monitor { kind: name, handler, slots, timeout, stop_grace: config.stop_grace })
+        let check = checks.get(&name).cloned();
+        Ok(Monitor { kind: name, handler, check, slots, timeout, stop_grace: config.stop_grace })
     };
     all.into_iter().map(monitor).collect()
 }
 
-fn configured(kind: &Kind) -> Result<Option<Handler>, String> {
+fn configured(kind: &Kind) -> Result<Option<(Handler, Option<Check>)>, String> {
     Ok(match &kind.handler {
         None => None,
         Some(KindHandler::Command(command)) => {
             let command = Arc::new(CommandHandler::new(command)?);
-            Some(Arc::new(move |context, input| Box::pin(command.clone().run(context, input))))
+            let checked = command.clone();
+            Some((
+                Arc::new(move |context, input| Box::pin(command.clone().run(context, input))),
+                Some(Arc::new(move || checked.check_machine().map(drop))),
+            ))
         }
         Some(KindHandler::Http(http)) => {
-            let http = Arc::new(HttpHandler::new(http)?);
-            Some(Arc::new(move |context, input| Box::pin(http.clone().run(context, input))))
+            let http = Arc::new(HttpHandler::new(http, kind.timeout.is_some())?);
+            Some((Arc::new(move |context, input| Box::pin(http.clone().run(context, input))), None))
         }
+    })
+}
+
+fn commands(config: &Config) -> impl Iterator<Item = (&String, &CommandKind)> {
+    config.kinds.iter().filter_map(|(name, kind)| match &kind.handler {
+        Some(KindHandler::Command(command)) => Some((name, command)),
+        _ => None,
     })
 }
 

@@ -1,10 +1,16 @@
-//! The gRPC services: each checks and converts a request, calls the engine, and converts the answer.
+//! The gRPC services. A call passes three stages, of which the first two are on the node that receives it.
 //!
-//! Every caller comes through here, also the web bridges and the server's own executor, so `access`
-//! is the one place where it is decided who may do what.
+//! 1. `routes` finds out who calls and whether they may. Every caller comes through here, also the web
+//!    bridges and the server's own executor, so `access` alone decides who may do what.
+//! 2. `forward` takes the call to the leader, which may be the same node, and on to its successor.
+//! 3. `services` hands it to its service, which checks and converts it, and calls the engine.
 
 pub mod access;
-pub mod convert;
+mod files;
+mod forward;
+mod framing;
+mod leader_service;
+mod node_service;
 mod operations;
 mod page;
 mod queue_service;
@@ -12,21 +18,25 @@ mod request;
 mod room;
 mod routes;
 mod schedule_service;
+mod services;
 mod shape;
+mod share;
 mod status;
 mod task_service;
 mod worker_service;
 
 use std::sync::Arc;
 
+pub use forward::Forwarder;
 use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 pub use routes::Routes;
+pub use services::Services;
 use tokio::{runtime::Handle, task::JoinError};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
-use self::access::{Access, Caller};
-use crate::{engine::Engine, model::Refusal};
+use self::{access::Access, request::Call};
+use crate::model::Refusal;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -34,8 +44,8 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 /// Implements all the services.
 #[derive(Clone)]
 struct Api {
-    engine: Engine,
     access: Arc<Access>,
+    forwarder: Forwarder,
     /// The server's own, which no handler can block.
     runtime: Handle,
 }
@@ -47,7 +57,7 @@ fn reply<T>(message: T) -> Reply<T> {
 /// Runs `work` on the server's runtime, until it ends or the returned future is dropped.
 ///
 /// Work that its caller had begun and then stopped polling would keep what it holds or has queued
-/// for, such as a database connection or the board, and with it hold up everyone.
+/// for, such as a database connection, and with it hold up everyone.
 fn unattended<F>(
     runtime: &Handle,
     work: F,
@@ -84,16 +94,17 @@ impl Api {
             }
         })
     }
+}
 
+impl Call {
     /// Answers with a stream, which ends when the caller's link expires.
     fn reply_stream<T: Send + 'static>(
         &self,
-        caller: &Caller,
         stream: impl Stream<Item = Result<T, Refusal>> + Send + 'static,
     ) -> Reply<Replies<T>> {
         let stream = stream.map(|item| item.map_err(Status::from));
-        let Some(expires) = caller.expires else { return reply(stream.boxed()) };
-        let expiry = tokio::time::sleep(expires.since(self.engine.now()));
+        let Some(expires) = self.caller.expires else { return reply(stream.boxed()) };
+        let expiry = tokio::time::sleep(expires.since(self.engine.now().wall));
         let mut stream = stream.boxed().take_until(Box::pin(expiry));
         reply(Box::pin(async_stream::stream! {
             while let Some(item) = stream.next().await {

@@ -9,9 +9,9 @@ use tonic::{Code, Request};
 
 pub use self::standard::operations_server::OperationsServer;
 use self::standard::{operation::Result as Ending, operations_server::Operations, *};
-use super::{Api, Reply, convert, reply, request::submitter};
+use super::{Api, Reply, reply, request::deadline};
 use crate::{
-    limits,
+    convert, limits,
     model::Refusal,
     proto::{self, FailureReason, Task, task::Outcome, task_service_server::TaskService},
 };
@@ -54,7 +54,7 @@ fn operation(mut task: Task) -> Operation {
 fn error(failure: &proto::Failure) -> tonic_types::Status {
     let code = match failure.reason() {
         FailureReason::Cancelled => Code::Cancelled,
-        FailureReason::TimedOut => Code::DeadlineExceeded,
+        FailureReason::TimedOut | FailureReason::Expired => Code::DeadlineExceeded,
         FailureReason::DependencyFailed => Code::FailedPrecondition,
         FailureReason::WorkerLost | FailureReason::Interrupted => Code::Aborted,
         _ => Code::Unknown,
@@ -79,7 +79,7 @@ impl Operations for Api {
     async fn wait_operation(&self, request: Request<WaitOperationRequest>) -> Reply<Operation> {
         let id = task_id(&request.get_ref().name)?;
         let timeout = convert::duration("timeout", request.get_ref().timeout)?;
-        let left = submitter(&request).deadline.map(|deadline| deadline - Instant::now());
+        let left = deadline(&request).map(|deadline| deadline - Instant::now());
         let wait = timeout.into_iter().chain(left).min().unwrap_or(DEFAULT_WAIT);
         let get = proto::GetRequest { id, wait: Some(convert::span(wait)) };
         self.operation(request.map(|_| get)).await

@@ -4,10 +4,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use crate::{
-    limits,
-    model::{Refusal, codec},
-};
+use crate::{limits, model::Refusal};
 
 /// Leaves room in a reply for its token and framing.
 const BYTES: usize = limits::REPLY_BYTES - (64 << 10);
@@ -19,13 +16,13 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn new(size: i32, question: &impl Serialize) -> Result<Page, Refusal> {
+    pub fn new(size: i32, question: &impl std::fmt::Debug) -> Result<Page, Refusal> {
         let size = match size {
             ..0 => return Err(Refusal::invalid("page_size", "is negative")),
             0 => 50,
             size => size.min(1_000) as usize,
         };
-        let hash = Sha256::digest(codec::encode(question));
+        let hash = Sha256::digest(format!("{question:?}"));
         Ok(Page { size, question: *hash.first_chunk().expect("SHA-256 has 32 bytes") })
     }
 
@@ -35,8 +32,9 @@ impl Page {
             return Ok(None);
         }
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).unwrap_or_default();
-        let cursor =
-            bytes.strip_prefix(&self.question).and_then(|cursor| codec::decode(cursor).ok());
+        let cursor = bytes
+            .strip_prefix(&self.question)
+            .and_then(|cursor| serde_json::from_slice(cursor).ok());
         cursor.map(Some).ok_or_else(|| {
             Refusal::invalid("page_token", "is not one that this call gave for this filter")
         })
@@ -54,8 +52,8 @@ impl Page {
         let has_more = has_more || count < items.len();
         items.truncate(count);
         let token = |last| {
-            BASE64_URL_SAFE_NO_PAD
-                .encode([&self.question[..], &codec::encode(&cursor(last))].concat())
+            let cursor = serde_json::to_vec(&cursor(last)).expect("it is text and numbers");
+            BASE64_URL_SAFE_NO_PAD.encode([&self.question[..], &cursor].concat())
         };
         items.last().filter(|_| has_more).map(token).unwrap_or_default()
     }
@@ -95,7 +93,7 @@ mod tests {
 
     #[test]
     fn fuzzed_tokens_give_a_cursor_or_a_refusal() {
-        fuzz(&[&codec::encode(&("worker", 7))], |cursor| {
+        fuzz(&[br#"["worker",7]"#], |cursor| {
             let page = Page::new(1, &"workers").unwrap();
             let token = BASE64_URL_SAFE_NO_PAD.encode([&page.question[..], cursor].concat());
             assert_ne!(page.cursor::<(String, u64)>(&token), Ok(None));

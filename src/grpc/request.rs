@@ -2,47 +2,104 @@
 
 use std::{sync::Arc, time::Duration};
 
+use base64::{Engine as _, prelude::BASE64_STANDARD_NO_PAD};
+use http::{HeaderMap, HeaderValue};
+use prost::Message;
 use tokio::time::Instant;
 use tonic::Request;
+use uuid::Uuid;
 
 use super::access::Caller;
-use crate::{engine::Submitter, limits, trace};
+use crate::{
+    cluster::proto::Grant,
+    convert::grpc_timeout,
+    engine::{Engine, members::Member, submit::Submitter},
+    limits,
+    model::{Draft, IdOrigin, Name, decide::Origin},
+    trace,
+};
 
-/// Parts a request into its caller and its message.
-pub fn open<T>(request: Request<T>) -> (Arc<Caller>, T) {
-    (Caller::of(&request), request.into_inner())
+/// Only a node's own connection is ever asked for it.
+const GRANT: &str = "taskyard-grant-bin";
+
+/// Who a call is from, as the node that received it tells the leader.
+#[derive(Clone)]
+pub struct Envelope {
+    pub caller: Arc<Caller>,
+    /// The id of that node.
+    pub node: u64,
+    /// For a submit. The ids of its tasks are made from this, so that a repeat stores nothing twice.
+    pub call_id: Option<(Uuid, IdOrigin)>,
 }
 
-pub fn submitter<T>(request: &Request<T>) -> Submitter {
-    let header = |name| request.metadata().get(name).and_then(|value| value.to_str().ok());
-    // Early enough for the refusal to reach the caller before it gives up.
-    let deadline = header("grpc-timeout")
-        .and_then(timeout)
-        .map(|time| time - (time / 5).min(Duration::from_secs(2)));
-    let inherited = header("traceparent").filter(|value| value.len() <= limits::TEXT_BYTES);
-    Submitter {
-        scope: Caller::of(request).scope.clone(),
-        traceparent: trace::outgoing(inherited.unwrap_or_default())
-            .map(Into::into)
-            .unwrap_or_default(),
-        deadline: deadline.map(|time| Instant::now() + time),
+impl Envelope {
+    pub fn write(&self, headers: &mut HeaderMap) {
+        let grant = Grant {
+            node: self.node,
+            call_id: self.call_id.map(|(id, _)| id.as_bytes().to_vec().into()).unwrap_or_default(),
+            is_repeat: matches!(self.call_id, Some((_, IdOrigin::Repeated))),
+            ..self.caller.grant()
+        };
+        let value = HeaderValue::try_from(BASE64_STANDARD_NO_PAD.encode(grant.encode_to_vec()));
+        headers.insert(GRANT, value.expect("base64 is text"));
+    }
+
+    pub fn read(headers: &HeaderMap) -> Option<Envelope> {
+        let grant =
+            Grant::decode(&BASE64_STANDARD_NO_PAD.decode(headers.get(GRANT)?).ok()?[..]).ok()?;
+        // A first try that was held up on the network may yet arrive after its repeat.
+        let origin = if grant.is_repeat { IdOrigin::Repeated } else { IdOrigin::Derived };
+        let call_id = Uuid::from_slice(&grant.call_id).ok().map(|id| (id, origin));
+        Some(Envelope { node: grant.node, call_id, caller: Caller::granted(grant)?.into() })
     }
 }
 
-/// Reads a `grpc-timeout` header, which tonic keeps to itself.
-fn timeout(header: &str) -> Option<Duration> {
-    let (amount, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
-    let nanos = [
-        ("H", 3_600_000_000_000),
-        ("M", 60_000_000_000),
-        ("S", 1_000_000_000),
-        ("m", 1_000_000),
-        ("u", 1_000),
-        ("n", 1),
-    ];
-    let (_, nanos) = nanos.into_iter().find(|(name, _)| *name == unit)?;
-    Some(
-        Duration::from_nanos(amount.parse::<u64>().ok()?.saturating_mul(nanos))
-            .min(limits::DURATION),
-    )
+/// A call as the leader has it.
+#[derive(Clone)]
+pub struct Call {
+    pub engine: Engine,
+    pub caller: Arc<Caller>,
+    /// The node that received it, whose settings apply.
+    pub member: Arc<Member>,
+    pub call_id: Option<(Uuid, IdOrigin)>,
+}
+
+impl Call {
+    pub fn origin(&self) -> Origin {
+        let (scope, kinds) = (self.caller.scope.clone(), self.member.kinds.clone());
+        Origin { scope, kinds, traceparent: Name::default() }
+    }
+
+    /// Gives the call's task at this place an id, if it has none.
+    pub fn identify(&self, place: usize, draft: Draft) -> Draft {
+        const PLACES: u128 = limits::BATCH_TASKS.next_power_of_two() as u128;
+        let Some((id, origin)) = self.call_id else { return draft.identified() };
+        draft.or_id(|| Uuid::from_u128(id.as_u128() / PLACES * PLACES + place as u128), origin)
+    }
+}
+
+/// Parts a request into its call and its message.
+pub fn open<T>(mut request: Request<T>) -> (Call, T) {
+    let call = request.extensions_mut().remove().expect("the leader's services are given a call");
+    (call, request.into_inner())
+}
+
+/// Likewise, with who submits.
+pub fn open_submit<T>(request: Request<T>) -> (Call, Submitter, T) {
+    let inherited = header(&request, "traceparent").filter(|it| it.len() <= limits::TEXT_BYTES);
+    let traceparent =
+        trace::outgoing(inherited.unwrap_or_default()).map(Into::into).unwrap_or_default();
+    let (deadline, (call, message)) = (deadline(&request), open(request));
+    let by = Submitter { origin: Origin { traceparent, ..call.origin() }, deadline };
+    (call, by, message)
+}
+
+/// Early enough for a refusal to reach the caller before it gives up.
+pub fn deadline<T>(request: &Request<T>) -> Option<Instant> {
+    let time = header(request, "grpc-timeout").and_then(grpc_timeout)?;
+    Some(Instant::now() + (time - (time / 5).min(Duration::from_secs(2))))
+}
+
+fn header<'a, T>(request: &'a Request<T>, name: &str) -> Option<&'a str> {
+    request.metadata().get(name)?.to_str().ok()
 }

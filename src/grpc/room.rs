@@ -17,6 +17,7 @@ use tokio::{
 use tonic::{Status, body::Body};
 
 use super::{
+    framing::{HEADER, header},
     shape,
     status::{mid_request, too_large},
 };
@@ -32,8 +33,6 @@ const COPIES: usize = 2;
 const LEAST_UPLOAD: usize = 1 << 20;
 /// How many seconds a large message may take to arrive, since it holds its room meanwhile.
 const ARRIVAL_SECONDS: u32 = 60;
-/// Before each message: whether it is compressed, and its length.
-const HEADER: usize = 5;
 
 /// A permit for each byte. A message counts for as long as its call can send more, since tonic keeps
 /// its buffer.
@@ -76,7 +75,19 @@ struct Incoming {
     /// The smallest share that it takes.
     least: usize,
     /// For the largest message so far.
-    share: Option<OwnedSemaphorePermit>,
+    share: Option<Arc<OwnedSemaphorePermit>>,
+}
+
+/// It keeps its room for as long as it is itself kept, as on its way to the leader.
+struct Admitted {
+    message: Vec<u8>,
+    _share: Option<Arc<OwnedSemaphorePermit>>,
+}
+
+impl AsRef<[u8]> for Admitted {
+    fn as_ref(&self) -> &[u8] {
+        &self.message
+    }
 }
 
 impl Incoming {
@@ -90,7 +101,7 @@ impl Incoming {
                     // Boxed, so that the many calls that never come here stay small.
                     let message = Box::pin(self.message_in_time()).await?;
                     shape::check(path.path(), &message[HEADER..]).map_err(mid_request)?;
-                    yield message.into();
+                    yield Bytes::from_owner(Admitted { message, _share: self.share.clone() });
                 }
             }
         }
@@ -152,14 +163,13 @@ impl Incoming {
         if length > limits::REQUEST_BYTES {
             return Err(mid_request(too_large()));
         }
-        let (needed, held) =
-            (COPIES * length, self.share.as_ref().map(OwnedSemaphorePermit::num_permits));
+        let (needed, held) = (COPIES * length, self.share.as_ref().map(|it| it.num_permits()));
         if let Some(room) =
             self.room.as_ref().filter(|_| length > SMALL_MESSAGE && Some(needed) > held)
         {
             self.share = None;
             let share = room.clone().try_acquire_many_owned(needed.max(self.least) as u32);
-            self.share = Some(share.map_err(|_| mid_request(Refusal::Overloaded))?);
+            self.share = Some(share.map_err(|_| mid_request(Refusal::Overloaded))?.into());
         }
         Ok(())
     }
@@ -167,11 +177,6 @@ impl Incoming {
 
 fn invalid(problem: impl Into<String>) -> Status {
     mid_request(Refusal::invalid("request", problem))
-}
-
-fn header(bytes: &[u8]) -> Option<(u8, usize)> {
-    let [flag, length @ ..] = *bytes.first_chunk::<HEADER>()?;
-    Some((flag, u32::from_be_bytes(length) as usize))
 }
 
 /// The length of the whole, small and uncompressed messages that `chunk` starts with.

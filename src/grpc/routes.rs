@@ -1,84 +1,37 @@
-//! Takes each call to its service: in a span, and only if its caller may make it.
+//! Receives each call: in a span, and only if its caller may make it.
 
 use std::{convert::Infallible, sync::Arc};
 
 use http::{Request, Response, header::AUTHORIZATION};
-use tonic::{Code, Status, body::Body, codec::CompressionEncoding::Gzip, server::NamedService};
+use tonic::{Code, Status, body::Body};
 use tonic_health::server::HealthReporter;
-use tonic_types::StatusExt;
-use tower::{Service, ServiceExt, util::BoxCloneSyncService};
+use tower::ServiceExt;
 use tracing::Instrument;
 
 use super::{
-    Api,
-    access::{Access, Caller},
-    operations::OperationsServer,
+    access::Caller,
+    files,
     room::Room,
-    status::unreadable,
+    services::{Route, Services, find, route},
+    status::reason,
     unattended,
 };
-use crate::{
-    client::Transport,
-    engine::Engine,
-    limits,
-    proto::{
-        self, queue_service_server::QueueServiceServer,
-        schedule_service_server::ScheduleServiceServer, task_service_server::TaskServiceServer,
-        worker_service_server::WorkerServiceServer,
-    },
-    trace,
-};
+use crate::{client::Transport, proto, trace};
 
 /// In a request that needs no token. None holds more than a name.
 const OPEN_REQUEST_BYTES: usize = 4 << 10;
 
-type Route = (&'static str, BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>);
-
-/// All the gRPC services.
+/// All that a caller can reach.
 pub struct Routes {
-    api: Api,
-    guarded: Vec<Route>,
+    services: Arc<Services>,
     /// Health and reflection, which need no token.
     open: Vec<Route>,
     health: HealthReporter,
     room: Room,
 }
 
-fn route<S>(service: S) -> Route
-where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>
-        + NamedService
-        + Clone
-        + Send
-        + Sync
-        + 'static,
-    S::Future: Send + 'static,
-{
-    (S::NAME, BoxCloneSyncService::new(service))
-}
-
 impl Routes {
-    pub fn new(engine: Engine, access: Arc<Access>) -> Arc<Routes> {
-        let api = Api { engine, access, runtime: tokio::runtime::Handle::current() };
-        // The generated servers have these methods in common, but no trait.
-        macro_rules! routes {
-            ($($server:ident),*) => {
-                vec![$(route(
-                    $server::new(api.clone())
-                        .accept_compressed(Gzip)
-                        .send_compressed(Gzip)
-                        .max_decoding_message_size(limits::REQUEST_BYTES),
-                )),*]
-            };
-        }
-        let guarded = routes![
-            TaskServiceServer,
-            WorkerServiceServer,
-            QueueServiceServer,
-            ScheduleServiceServer,
-            OperationsServer
-        ];
-
+    pub fn new(services: Arc<Services>) -> Arc<Routes> {
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -94,13 +47,13 @@ impl Routes {
             route(v1.expect(valid).max_decoding_message_size(OPEN_REQUEST_BYTES)),
             route(v1alpha.expect(valid).max_decoding_message_size(OPEN_REQUEST_BYTES)),
         ];
-        Arc::new(Routes { api, guarded, open, health, room: Room::default() })
+        Arc::new(Routes { services, open, health, room: Room::default() })
     }
 
     /// Says through the health service whether this server should be sent calls.
     pub async fn set_serving(&self, is_serving: bool) {
         use tonic_health::ServingStatus::{NotServing, Serving};
-        for name in self.guarded.iter().map(|(name, _)| *name).chain([""]) {
+        for name in self.services.public.iter().map(|(name, _)| *name).chain([""]) {
             self.health
                 .set_service_status(name, if is_serving { Serving } else { NotServing })
                 .await;
@@ -123,8 +76,9 @@ impl Routes {
             async move {
                 let response =
                     routes.answer(request, caller).await.unwrap_or_else(Status::into_http);
-                let refusal = response.extensions().get().and_then(Status::get_details_error_info);
-                refusal.into_iter().for_each(|it| routes.api.engine.meters.refused(it.reason));
+                if let Some(reason) = response.extensions().get().and_then(reason) {
+                    routes.services.api.forwarder.cluster.node.counters.refused(reason);
+                }
                 Ok::<_, Infallible>(response)
             }
             .instrument(span)
@@ -136,45 +90,36 @@ impl Routes {
         mut request: Request<Body>,
         caller: Option<Arc<Caller>>,
     ) -> Result<Response<Body>, Status> {
-        let path = request.uri().path();
-        let find = |routes: &[Route]| {
-            let (name, _) = path.strip_prefix('/')?.split_once('/')?;
-            routes.iter().find(|(known, _)| *known == name).map(|(_, service)| service.clone())
-        };
-        let Some(service) = find(&self.guarded) else {
-            let service = find(&self.open)
+        let (uri, api, is_host) = (request.uri().clone(), &self.services.api, caller.is_some());
+        if find(&self.services.public, uri.path()).is_none() {
+            let service = find(&self.open, uri.path())
                 .ok_or_else(|| Status::new(Code::Unimplemented, "there is no such service"))?;
-            let Ok(response) = service.oneshot(request).await;
+            let Ok(response) = service.clone().oneshot(request).await;
             return Ok(response);
-        };
-        let (Api { engine, access, runtime }, is_host) = (&self.api, caller.is_some());
-        let caller = caller.map_or_else(
-            || access.identify(request.headers().get(AUTHORIZATION), engine.now()),
-            Ok,
-        )?;
-        caller.may_call(path)?;
-        request.extensions_mut().insert(caller);
+        }
+        let now = || api.forwarder.cluster.node.clock.now().wall;
+        let caller = caller
+            .map_or_else(|| api.access.identify(request.headers().get(AUTHORIZATION), now()), Ok)?;
+        caller.may_call(uri.path())?;
         // Most clients offer gzip unasked, and it would only slow small replies.
         if request.headers().get("grpc-encoding").is_none_or(|encoding| encoding != "gzip") {
             request.headers_mut().remove("grpc-accept-encoding");
         }
-        let Ok(response) = if is_host {
-            unattended(runtime, service.oneshot(request).in_current_span()).await?
-        } else {
-            let uri = request.uri().clone();
-            service.oneshot(request.map(|body| self.room.admit(&uri, body))).await
-        };
-        // Only tonic's own errors lack details, and they mean that it could not read the request.
-        match response.extensions().get::<Status>().filter(|status| status.details().is_empty()) {
-            Some(status)
-                if matches!(
-                    status.code(),
-                    Code::OutOfRange | Code::ResourceExhausted | Code::Internal
-                ) =>
-            {
-                Err(unreadable(status).into())
+        if !is_host {
+            request = request.map(|body| self.room.admit(&uri, body));
+        }
+        let services = self.services.clone();
+        let answer = async move {
+            if files::is_served_here(uri.path()) {
+                request.extensions_mut().insert(caller);
+                return services.dispatch(request).await;
             }
-            _ => Ok(response),
+            services.api.forwarder.forward(request, caller).await
+        };
+        if is_host {
+            unattended(&api.runtime, answer.in_current_span()).await?
+        } else {
+            answer.await
         }
     }
 }

@@ -30,11 +30,15 @@ fn classify(refusal: &Refusal) -> (Code, &'static str) {
         Refusal::TaskInUse(_) => (Code::FailedPrecondition, "TASK_IN_USE"),
         Refusal::QueueInUse(_) => (Code::FailedPrecondition, "QUEUE_IN_USE"),
         Refusal::DependencyGone(_) => (Code::FailedPrecondition, "DEPENDENCY_GONE"),
+        Refusal::UniqueKeyHeld(_) => (Code::FailedPrecondition, "UNIQUE_KEY_HELD"),
+        Refusal::NotHeld(_) => (Code::FailedPrecondition, "NOT_HELD"),
+        Refusal::ScheduleDeclared(_) => (Code::FailedPrecondition, "SCHEDULE_DECLARED"),
         Refusal::AttemptEnded => (Code::FailedPrecondition, "ATTEMPT_ENDED"),
         Refusal::BadToken => (Code::Unauthenticated, "BAD_TOKEN"),
         Refusal::NotAllowed(_) => (Code::PermissionDenied, "NOT_ALLOWED"),
         Refusal::ShuttingDown => (Code::Unavailable, "SHUTTING_DOWN"),
         Refusal::DatabaseUnavailable(_) => (Code::Unavailable, "DATABASE_UNAVAILABLE"),
+        Refusal::NoLeader(_) => (Code::Unavailable, "NO_LEADER"),
         Refusal::Overloaded => (Code::Unavailable, "OVERLOADED"),
         Refusal::FileStoreFailed(_) => (Code::Internal, "FILE_STORE_FAILED"),
         Refusal::FellBehind => (Code::Aborted, "FELL_BEHIND"),
@@ -70,6 +74,10 @@ impl From<Refusal> for proto::Refusal {
             reason: reason.into(),
         }
     }
+}
+
+pub fn reason(status: &Status) -> Option<String> {
+    status.get_details_error_info().map(|info| info.reason)
 }
 
 /// A refusal that is made while a request is read, and that [`unreadable`] gives back.

@@ -1,15 +1,29 @@
-//! The inbox table. Rows are found without the writer, and then read, submitted and deleted in one
-//! commit. Those whose queue is full are parked, and the rest pass them.
+//! The inbox table. Rows are locked, their tasks committed with a receipt that names them, and then they
+//! are deleted. A row that a receipt names is only ever deleted. Rows whose queue is full are parked,
+//! and the rest pass them.
 
-use std::{mem, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use foldhash::HashSet;
 use tokio::time::Instant;
 
-use super::{BATCH_BYTES, BATCH_ITEMS, Fault, Source, Tally, item, parked::Parked};
+use super::{
+    BATCH_BYTES, BATCH_ITEMS, Counts, Fault, INBOX, Source, item,
+    offer::{Offer, offer},
+    parked::Parked,
+};
 use crate::{
-    engine::{Commit, Engine, Offer},
-    model::{Draft, Refusal},
+    engine::{Engine, queues},
+    model::{
+        Core, Draft, IdOrigin, Kinds, Missing, Refusal,
+        decide::{Origin, submit},
+    },
+    store::InboxLock,
 };
 
 /// The pause between two looks at the table doubles from the first to the second while it is idle.
@@ -21,8 +35,13 @@ const REVIEW_SHARE: u32 = 20;
 /// A row's id and size in bytes.
 type Row = (i64, usize);
 
-#[derive(Default)]
 pub struct Inbox {
+    engine: Engine,
+    kinds: Arc<Kinds>,
+    /// The rows that the receipt names. Unset until that has been read.
+    receipt: Option<BTreeSet<i64>>,
+    /// Those of them that may still be in the table.
+    undeleted: BTreeSet<i64>,
     pass: Pass,
     held: Held,
     pause: Duration,
@@ -52,53 +71,121 @@ struct Held {
 }
 
 impl Source for Inbox {
-    async fn step(&mut self, engine: &Engine) -> Result<Tally, Fault> {
-        let step = self.read(engine).await;
+    async fn step(&mut self) -> Result<Counts, Fault> {
+        let step = self.read().await;
         if step.is_err() {
-            *self = Inbox::default();
+            *self = Inbox::new(self.engine.clone(), self.kinds.clone());
         }
-        Ok(step?)
+        step
     }
 }
 
 impl Inbox {
-    async fn read(&mut self, engine: &Engine) -> Result<Tally, Refusal> {
-        let open = engine.wait_for_room(&self.held.parked.lanes(), self.pause).await?;
+    pub fn new(engine: Engine, kinds: Arc<Kinds>) -> Inbox {
+        let (receipt, undeleted, pass, held, pause, pace) = Default::default();
+        Inbox { engine, kinds, receipt, undeleted, pass, held, pause, pace }
+    }
+
+    async fn read(&mut self) -> Result<Counts, Fault> {
+        self.delete_taken().await?;
+        let open =
+            queues::wait_for_room(&self.engine, self.held.parked.needs(), self.pause).await?;
         let parked =
-            open.iter().flat_map(|lane| self.held.parked.rows_in(lane).take(self.pace + 1));
+            open.iter().flat_map(|need| self.held.parked.rows_in(need).take(self.pace + 1));
         let mut rows = one_batch(parked.collect());
         let unparked = rows.len();
-        let (new, has_more) = self.look(engine).await?;
+        let (new, has_more) = self.look().await?;
         rows.extend(new);
 
-        let mut tally = Tally::default();
-        if !rows.is_empty() {
-            let held = mem::take(&mut self.held);
-            (self.held, tally) = engine.write(|commit| Box::pin(held.store(commit, rows))).await?;
-        }
+        // A receipt is not left standing, since a table that is emptied may use its ids again.
+        let is_needed = !rows.is_empty() || self.receipt.as_ref() != Some(&self.undeleted);
+        let counts = if is_needed { self.take(rows).await? } else { Counts::default() };
         if unparked > 0 {
-            self.pace = (tally.submitted * 2).min(BATCH_ITEMS);
+            self.pace = (counts.submitted * 2).min(BATCH_ITEMS);
         }
-        self.pause = match has_more || tally.submitted + tally.set_aside > 0 {
+        self.pause = match has_more || counts.submitted + counts.set_aside > 0 {
             true => Duration::ZERO,
             false => (self.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
         };
-        Ok(tally)
+        Ok(counts)
+    }
+
+    /// Deletes the rows whose tasks were stored before a crash or a fault.
+    async fn delete_taken(&mut self) -> Result<(), Fault> {
+        if self.receipt.is_none() {
+            let receipt =
+                self.engine.inspect(|core| core.metadata.receipts.get(INBOX).cloned()).await?;
+            self.undeleted =
+                receipt.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
+            self.receipt = Some(self.undeleted.clone());
+        }
+        if !self.undeleted.is_empty() {
+            let (store, ids) =
+                (&self.engine.node.store, Vec::from_iter(self.undeleted.iter().copied()));
+            let (lock, rows) = InboxLock::take(store, &ids, 0).await?;
+            lock.finish(&Vec::from_iter(rows.into_iter().map(|(id, _)| id)), Vec::new()).await?;
+            self.undeleted = store.reader().inbox_ids(&ids).await?.into_iter().collect();
+        }
+        Ok(())
+    }
+
+    /// Deals with those of these rows that nobody else has locked.
+    async fn take(&mut self, rows: Vec<Row>) -> Result<Counts, Fault> {
+        let ids: Vec<i64> = rows.into_iter().map(|(id, _)| id).collect();
+        ids.iter().for_each(|id| self.held.parked.remove(*id));
+        let doubted = ids.iter().filter_map(|id| self.held.doubted.take(id)).collect();
+        let (lock, rows) = match ids.is_empty() {
+            true => (None, Vec::new()),
+            false => InboxLock::take(&self.engine.node.store, &ids, item::BYTES)
+                .await
+                .map(|it| (Some(it.0), it.1))?,
+        };
+        let draft = |(id, item): (i64, Option<Vec<u8>>)| {
+            ((id, item.as_ref().map_or(0, Vec::len)), item::draft(item.as_deref(), None))
+        };
+        let mut taking = Taking {
+            rows: rows.into_iter().map(draft).collect(),
+            held: mem::take(&mut self.held),
+            doubted,
+            receipt: self.undeleted.clone(),
+            refused: Vec::new(),
+        };
+        let by = Origin { kinds: self.kinds.clone(), ..Origin::default() };
+        let decision = move |core: &mut Core| {
+            let outcome = taking.store(core, &by);
+            let receipt = serde_json::to_string(&taking.receipt).expect("it holds only numbers");
+            if core.metadata.receipts.get(INBOX) != Some(&receipt) {
+                core.metadata.receipts.put(INBOX.into(), receipt);
+            }
+            Ok(outcome.map(|()| mem::take(&mut taking))?)
+        };
+        let Taking { held, receipt, refused, .. } = self.engine.decide(decision).await?;
+        let stored: Vec<i64> = receipt.difference(&self.undeleted).copied().collect();
+        let counts = Counts { submitted: stored.len(), set_aside: refused.len() };
+        (self.held, self.receipt) = (held, Some(receipt));
+        if let Some(lock) = lock {
+            lock.finish(&stored, refused).await?;
+        }
+        Ok(counts)
     }
 
     /// The pass's next rows that are not parked, and whether it may have more.
-    async fn look(&mut self, engine: &Engine) -> Result<(Vec<Row>, bool), Refusal> {
+    async fn look(&mut self) -> Result<(Vec<Row>, bool), Fault> {
         let (pass, asked) = (&mut self.pass, Instant::now());
         if pass.until.is_some_and(|until| until <= asked) {
             *pass = Pass { old_ground: pass.after, ..Pass::default() };
         }
-        let page = engine.inbox_sizes(pass.after, BATCH_ITEMS).await?;
+        let page = self.engine.node.store.reader().inbox_sizes(pass.after, BATCH_ITEMS).await?;
         pass.cost += asked.elapsed();
         if page.is_empty() && pass.after == 0 {
             self.held = Held::default();
         }
 
-        let new: Vec<_> = page.iter().copied().filter(|row| !self.held.parked.has(row.0)).collect();
+        let new: Vec<_> = page
+            .iter()
+            .copied()
+            .filter(|(id, _)| !self.held.parked.has(*id) && !self.undeleted.contains(id))
+            .collect();
         let (count, new) = (new.len(), one_batch(new));
         let last = if new.len() < count { new.last() } else { page.last() };
         pass.after = last.map_or(pass.after, |(id, _)| *id);
@@ -122,50 +209,39 @@ fn one_batch(mut rows: Vec<Row>) -> Vec<Row> {
     rows
 }
 
-impl Held {
-    /// Deals with those of these rows that no other node has.
-    async fn store(
-        mut self,
-        commit: &mut Commit,
-        rows: Vec<Row>,
-    ) -> Result<(Held, Tally), Refusal> {
-        let ids: Vec<i64> = rows.into_iter().map(|(id, _)| id).collect();
-        ids.iter().for_each(|id| self.parked.remove(*id));
-        let doubted: HashSet<i64> = ids.iter().filter_map(|id| self.doubted.take(id)).collect();
-        let rows = commit.db.inbox_rows(&ids, item::BYTES).await?;
-        let drafts: Vec<_> = rows.iter().map(|(_, it)| item::draft(it.as_deref(), None)).collect();
-        commit.look_up(drafts.iter().flatten()).await?;
+/// Locked rows on their way to being tasks.
+#[derive(Default)]
+struct Taking {
+    rows: VecDeque<(Row, Result<Draft, Refusal>)>,
+    held: Held,
+    /// Those that an earlier pass doubted.
+    doubted: HashSet<i64>,
+    receipt: BTreeSet<i64>,
+    refused: Vec<(i64, String)>,
+}
 
-        let (mut stored, mut set_aside) = (Vec::new(), 0);
-        for ((id, item), draft) in rows.into_iter().zip(drafts) {
-            let chosen_id = draft.iter().find(|it| !it.fresh_id).map(|it| it.spec.id.clone());
-            match self.offer(commit, id, draft).await? {
-                Offer::Stored => stored.push(id),
-                Offer::NoRoom(lane) => {
-                    self.parked.add(lane, id, item.map_or(0, |it| it.len()), chosen_id);
+impl Taking {
+    fn store(&mut self, core: &mut Core, by: &Origin) -> Result<(), Missing> {
+        submit::prepare(core, self.rows.iter().flat_map(|(_, draft)| draft), by)?;
+        while let Some(&((id, bytes), ref draft)) = self.rows.front() {
+            let parked = &mut self.held.parked;
+            let outcome = match draft.iter().find_map(|it| parked.need_of_relative(id, &it.spec)) {
+                Some(need) => Offer::NoRoom(need),
+                None => offer(core, draft, by, &|need| parked.is_behind(id, need))?,
+            };
+            match outcome {
+                Offer::Stored => _ = self.receipt.insert(id),
+                Offer::NoRoom(need) => {
+                    let chosen = draft.iter().find(|it| it.id_origin == IdOrigin::Chosen);
+                    parked.add(need, id, bytes, chosen.map(|it| it.spec.id.clone()));
                 }
-                Offer::Refused(Refusal::TaskNotFound(_)) if !doubted.contains(&id) => {
-                    self.doubted.insert(id);
+                Offer::Refused(Refusal::TaskNotFound(_)) if !self.doubted.contains(&id) => {
+                    self.held.doubted.insert(id);
                 }
-                Offer::Refused(refusal) => {
-                    commit.db.set_inbox_error(id, &item::reason(&refusal)).await?;
-                    set_aside += 1;
-                }
+                Offer::Refused(refusal) => self.refused.push((id, item::reason(&refusal))),
             }
+            self.rows.pop_front();
         }
-        commit.db.delete_inbox_rows(&stored).await?;
-        Ok((self, Tally { submitted: stored.len(), set_aside }))
-    }
-
-    async fn offer(
-        &self,
-        commit: &mut Commit,
-        row: i64,
-        draft: Result<Draft, Refusal>,
-    ) -> Result<Offer, Refusal> {
-        match draft.iter().find_map(|draft| self.parked.lane_of_relative(row, &draft.spec)) {
-            Some(lane) => Ok(Offer::NoRoom(lane)),
-            None => commit.offer(draft, &|lane| self.parked.is_behind(row, lane)).await,
-        }
+        Ok(())
     }
 }

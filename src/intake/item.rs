@@ -3,8 +3,7 @@
 use serde_json::value::RawValue;
 
 use crate::{
-    grpc::convert,
-    limits,
+    convert, limits,
     model::{Draft, Refusal},
     proto::{JSON, Payload, TaskSpec, json},
 };

@@ -1,18 +1,32 @@
 //! Takes tasks from places other than the API: Redis lists and the inbox table.
 //!
-//! Each source has a loop on every node. An item is marked as taken in the very commit that stores
-//! its task, and commits never overlap, so neither a crash nor another node loses or doubles one.
+//! An item is marked as taken in the very commit that stores its task, so neither a crash nor another
+//! node loses or doubles one. Each node reads the lists that it knows, and the leader reads the inbox.
 
+mod batch;
 mod inbox;
 mod item;
+mod offer;
 mod parked;
 mod redis;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
+
+pub use batch::take_items;
 
 use self::{inbox::Inbox, redis::RedisList};
-use crate::{Config, engine::Engine, model::Refusal};
+use crate::{
+    Config,
+    client::Transport,
+    cluster::proto::leader_service_client::LeaderServiceClient,
+    engine::{Engine, Node},
+    model::Refusal,
+    store::StoreError,
+};
 
+type Leader = LeaderServiceClient<Transport>;
+
+const INBOX: &str = "inbox";
 /// The most items, and roughly the most bytes, that one commit takes in.
 const BATCH_ITEMS: usize = 1_000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -34,25 +48,37 @@ impl Intake {
         Ok(Intake { inbox: config.inbox, lists: lists.collect::<Result<_, _>>()? })
     }
 
-    /// Reads each source until the engine closes.
-    pub fn start(self, engine: &Engine) {
+    /// Reads the Redis lists, for as long as this is awaited.
+    pub fn run(self, node: &Arc<Node>, leader: Leader) -> impl Future<Output = ()> + use<> {
         if self.inbox {
-            engine.spawn(|engine| read("inbox".into(), Inbox::default(), engine));
+            node.counters.intake(INBOX, |_| ());
         }
-        for list in self.lists {
-            engine.spawn(|engine| read(format!("redis.{}", list.name), list, engine));
-        }
+        let lists = self.lists.into_iter().map(|list| {
+            let name = format!("redis.{}", list.name);
+            node.counters.intake(&name, |_| ());
+            read(name, (list, leader.clone()), node.clone())
+        });
+        futures::FutureExt::map(futures::future::join_all(lists), drop)
     }
+}
+
+/// Reads the inbox for the rest of this term, from when any node wants that.
+pub fn read_inbox(engine: &Engine) {
+    engine.spawn(async |engine| {
+        let (kinds, node) =
+            (engine.members.inbox_reader().await.kinds.clone(), engine.node.clone());
+        read(INBOX.into(), Inbox::new(engine, kinds), node).await
+    });
 }
 
 trait Source {
     /// Takes in some items, or waits a little for there to be some.
-    fn step(&mut self, engine: &Engine) -> impl Future<Output = Result<Tally, Fault>> + Send;
+    fn step(&mut self) -> impl Future<Output = Result<Counts, Fault>> + Send;
 }
 
 /// What one step did.
 #[derive(Default)]
-struct Tally {
+struct Counts {
     submitted: usize,
     set_aside: usize,
 }
@@ -63,25 +89,28 @@ enum Fault {
     Redis(#[from] ::redis::RedisError),
     #[error(transparent)]
     Engine(#[from] Refusal),
+    #[error("{}", .0.message())]
+    Leader(#[from] tonic::Status),
+    #[error("the database failed: {0}")]
+    Store(#[from] StoreError),
 }
 
-async fn read(name: String, mut source: impl Source, engine: Engine) {
+async fn read(name: String, mut source: impl Source, node: Arc<Node>) {
     let mut was_up = true;
-    engine.meters.intake(&name, |_| ());
     loop {
-        let step = source.step(&engine).await;
+        let step = source.step().await;
         let is_up = step.is_ok();
         match &step {
             Err(fault) if was_up => tracing::warn!(source = name, "intake must wait: {fault}"),
             Ok(_) if !was_up => tracing::info!(source = name, "intake has resumed"),
             _ => {}
         }
-        let Tally { submitted, set_aside } = step.unwrap_or_default();
+        let Counts { submitted, set_aside } = step.unwrap_or_default();
         if set_aside > 0 {
             // Their reasons may quote payloads, and so are kept with them.
             tracing::warn!(source = name, count = set_aside, "intake has set bad items aside");
         }
-        engine.meters.intake(&name, |source| {
+        node.counters.intake(&name, |source| {
             source.is_down = !is_up;
             source.submitted += submitted as u64;
             source.set_aside += set_aside as u64;

@@ -4,37 +4,34 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use crate::{
-    engine::Lane,
-    model::{Name, Spec},
-};
+use crate::model::{Name, Spec, decide::submit::Need};
 
 #[derive(Default)]
 pub struct Parked {
-    /// In each lane, the rows' sizes by their ids.
-    lanes: BTreeMap<Lane, BTreeMap<i64, usize>>,
-    /// Each row's lane, and the id that it chose for its task.
-    rows: HashMap<i64, (Lane, Option<Name>)>,
+    /// For each need, the rows' sizes by their ids.
+    needs: BTreeMap<Need, BTreeMap<i64, usize>>,
+    /// Each row's need, and the id that it chose for its task.
+    rows: HashMap<i64, (Need, Option<Name>)>,
     /// The row that chose each task id.
     tasks: HashMap<Name, i64>,
 }
 
 impl Parked {
-    pub fn add(&mut self, lane: Lane, row: i64, bytes: usize, task_id: Option<Name>) {
-        self.lanes.entry(lane.clone()).or_default().insert(row, bytes);
+    pub fn add(&mut self, need: Need, row: i64, bytes: usize, task_id: Option<Name>) {
+        self.needs.entry(need.clone()).or_default().insert(row, bytes);
         self.tasks.extend(task_id.clone().map(|id| (id, row)));
-        self.rows.insert(row, (lane, task_id));
+        self.rows.insert(row, (need, task_id));
     }
 
     pub fn remove(&mut self, row: i64) {
-        let Some((lane, task_id)) = self.rows.remove(&row) else { return };
+        let Some((need, task_id)) = self.rows.remove(&row) else { return };
         if let Some(id) = task_id.filter(|id| self.tasks.get(id) == Some(&row)) {
             self.tasks.remove(&id);
         }
-        let rows = self.lanes.get_mut(&lane).expect("a parked row is in its lane");
+        let rows = self.needs.get_mut(&need).expect("a parked row is under its need");
         rows.remove(&row);
         if rows.is_empty() {
-            self.lanes.remove(&lane);
+            self.needs.remove(&need);
         }
     }
 
@@ -42,22 +39,22 @@ impl Parked {
         self.rows.contains_key(&row)
     }
 
-    pub fn lanes(&self) -> Vec<Lane> {
-        self.lanes.keys().cloned().collect()
+    pub fn needs(&self) -> Vec<Need> {
+        self.needs.keys().cloned().collect()
     }
 
-    /// A lane's rows, oldest first, with their sizes.
-    pub fn rows_in(&self, lane: &Lane) -> impl Iterator<Item = (i64, usize)> {
-        self.lanes.get(lane).into_iter().flatten().map(|(row, bytes)| (*row, *bytes))
+    /// A need's rows, oldest first, with their sizes.
+    pub fn rows_in(&self, need: &Need) -> impl Iterator<Item = (i64, usize)> {
+        self.needs.get(need).into_iter().flatten().map(|(row, bytes)| (*row, *bytes))
     }
 
-    /// Whether an older row waits in this lane.
-    pub fn is_behind(&self, row: i64, lane: &Lane) -> bool {
-        self.rows_in(lane).next().is_some_and(|(first, _)| first < row)
+    /// Whether an older row waits for this need.
+    pub fn is_behind(&self, row: i64, need: &Need) -> bool {
+        self.rows_in(need).next().is_some_and(|(first, _)| first < row)
     }
 
-    /// The lane of an older row whose task this one depends on, or has as its parent.
-    pub fn lane_of_relative(&self, row: i64, spec: &Spec) -> Option<Lane> {
+    /// The need of an older row whose task this one depends on, or has as its parent.
+    pub fn need_of_relative(&self, row: i64, spec: &Spec) -> Option<Need> {
         let mut relatives = spec.references().filter_map(|id| self.tasks.get(id));
         relatives.find(|other| **other < row).map(|other| self.rows[other].0.clone())
     }

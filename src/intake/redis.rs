@@ -2,7 +2,7 @@
 //! one commit stores their tasks with a receipt for that batch; a second script closes the batch.
 //!
 //! A list has one batch at a time, which any node may carry on with: after a crash, one that finds
-//! the batch's receipt in the ledger only closes it.
+//! the batch's receipt in the metadata only closes it.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -10,14 +10,13 @@ use redis::{
     AsyncConnectionConfig, Client, RedisResult, Script, ScriptInvocation,
     aio::MultiplexedConnection,
 };
-use serde::{Deserialize, Serialize};
 
-use super::{BATCH_BYTES, BATCH_ITEMS, Fault, Source, Tally, item};
+use super::{BATCH_BYTES, BATCH_ITEMS, Counts, Fault, Leader, Source, batch::batch_of, item};
 use crate::{
+    cluster::proto::{Item, TakeItemsRequest, TakeItemsResponse, WaitForRoomRequest},
     config::RedisIntake,
-    engine::{Commit, Engine, Lane, Offer},
-    grpc::convert,
-    model::{Draft, Name, Refusal},
+    convert,
+    model::Refusal,
 };
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
@@ -28,10 +27,7 @@ const KEYS: [&str; 5] = ["", ":taskyard", ":taskyard:batch", ":dead", ":dead:rea
 /// How long one wait lasts, and so how soon a batch that a dead node left is found.
 const WAIT: Duration = Duration::from_secs(1);
 /// How long Redis may take to answer before it counts as away.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-/// Unset if it is too large to fetch.
-type Item = Option<Vec<u8>>;
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct RedisList {
     pub name: String,
@@ -40,41 +36,11 @@ pub struct RedisList {
     list: String,
     kind: Option<String>,
     /// How many items to claim next.
-    appetite: usize,
+    claim_size: usize,
     /// Where the list's oldest item found no room.
-    blocked: Option<Lane>,
-    /// The batch whose receipt the ledger held at this node's last commit.
+    blocked: Option<WaitForRoomRequest>,
+    /// The batch whose receipt the leader held at this node's last commit.
     last_seen: Option<String>,
-}
-
-/// What became of a batch. The ledger keeps each list's latest, as JSON.
-#[derive(Default, Serialize, Deserialize)]
-struct Receipt {
-    batch: String,
-    /// How many of its first items were stored or refused.
-    dealt_with: usize,
-    refused: Vec<RefusedItem>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct RefusedItem {
-    index: usize,
-    reason: String,
-}
-
-struct Batch {
-    /// Names the list in the ledger, whatever each node's configuration calls it.
-    list_id: Name,
-    id: String,
-    drafts: Vec<Result<Draft, Refusal>>,
-}
-
-#[derive(Default)]
-struct Outcome {
-    /// The list's latest, which may be of another batch.
-    receipt: String,
-    tally: Tally,
-    blocked: Option<Lane>,
 }
 
 impl RedisList {
@@ -90,7 +56,7 @@ impl RedisList {
             connection: None,
             list: settings.list.clone(),
             kind: settings.kind.clone(),
-            appetite: BATCH_ITEMS,
+            claim_size: BATCH_ITEMS,
             blocked: None,
             last_seen: None,
         })
@@ -98,8 +64,8 @@ impl RedisList {
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
         let settings = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
-            .set_response_timeout(Some(PATIENCE));
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT));
         self.client.get_multiplexed_async_connection_with_config(&settings).await
     }
 
@@ -109,13 +75,20 @@ impl RedisList {
         call
     }
 
-    async fn claim(&self, redis: &mut MultiplexedConnection) -> RedisResult<Option<Batch>> {
+    async fn claim(
+        &self,
+        redis: &mut MultiplexedConnection,
+    ) -> RedisResult<Option<TakeItemsRequest>> {
         let mut claim = self.call(&CLAIM);
-        claim.arg((uuid::Uuid::new_v4().to_string(), self.appetite, BATCH_BYTES, item::BYTES));
-        let batch: Option<(String, String, Vec<Item>)> = claim.invoke_async(redis).await?;
-        Ok(batch.map(|(list_id, id, items)| {
-            let drafts = items.iter().map(|it| item::draft(it.as_deref(), self.kind.as_deref()));
-            Batch { list_id: list_id.into(), id, drafts: drafts.collect() }
+        claim.arg((uuid::Uuid::new_v4().to_string(), self.claim_size, BATCH_BYTES, item::BYTES));
+        let batch: Option<(String, String, Vec<Option<Vec<u8>>>)> =
+            claim.invoke_async(redis).await?;
+        Ok(batch.map(|(list_id, batch_id, items)| TakeItemsRequest {
+            list_id,
+            batch_id,
+            last_seen: self.last_seen.clone(),
+            kind: self.kind.clone(),
+            items: items.into_iter().map(|data| Item { data: data.map(Into::into) }).collect(),
         }))
     }
 
@@ -127,80 +100,36 @@ impl RedisList {
 
     async fn read(
         &mut self,
-        engine: &Engine,
+        leader: &mut Leader,
         redis: &mut MultiplexedConnection,
-    ) -> Result<Tally, Fault> {
+    ) -> Result<Counts, Fault> {
         let Some(batch) = self.claim(redis).await? else {
             self.wait_for_items(redis).await?;
-            return Ok(Tally::default());
+            return Ok(Counts::default());
         };
-        let last_seen = self.last_seen.clone();
-        let Outcome { receipt, tally, blocked } =
-            engine.write(|commit| Box::pin(batch.store(commit, last_seen))).await?;
+        let TakeItemsResponse { receipt, submitted, set_aside, full } =
+            leader.take_items(batch).await?.into_inner();
         self.call(&CLOSE).arg(&receipt).invoke_async::<()>(redis).await?;
         self.last_seen = Some(batch_of(&receipt));
         // Claiming much more than a full queue takes would only move items back and forth.
-        let wanted = if blocked.is_some() { tally.submitted + 1 } else { self.appetite * 2 };
-        (self.appetite, self.blocked) = (wanted.min(BATCH_ITEMS), blocked);
-        Ok(tally)
+        let wanted = if full.is_some() { submitted as usize + 1 } else { self.claim_size * 2 };
+        (self.claim_size, self.blocked) = (wanted.min(BATCH_ITEMS), full);
+        Ok(Counts { submitted: submitted as usize, set_aside: set_aside as usize })
     }
 }
 
-impl Source for RedisList {
-    async fn step(&mut self, engine: &Engine) -> Result<Tally, Fault> {
-        if let Some(lane) = self.blocked.take() {
-            // Not for ever, since the item may be removed, or taken by another node.
-            engine.wait_for_room(&[lane], WAIT * 5).await?;
+impl Source for (RedisList, Leader) {
+    async fn step(&mut self) -> Result<Counts, Fault> {
+        let (list, leader) = self;
+        if let Some(full) = list.blocked.take() {
+            leader.wait_for_room(full).await?;
         }
-        let mut redis = match self.connection.take() {
+        let mut redis = match list.connection.take() {
             Some(connection) => connection,
-            None => self.connect().await?,
+            None => list.connect().await?,
         };
-        let tally = self.read(engine, &mut redis).await?;
-        self.connection = Some(redis);
-        Ok(tally)
-    }
-}
-
-fn batch_of(receipt: &str) -> String {
-    serde_json::from_str::<Receipt>(receipt).unwrap_or_default().batch
-}
-
-impl Batch {
-    /// Stores the first tasks, as many as fit, unless that may have been done already.
-    async fn store(
-        self,
-        commit: &mut Commit,
-        last_seen: Option<String>,
-    ) -> Result<Outcome, Refusal> {
-        if let Some(receipt) = commit.board.ledger.receipts.get(&self.list_id) {
-            // A receipt that this node knew of before it claimed is older than the batch. Any other
-            // may be newer: while this node was slow, others closed the batch and went on.
-            let latest = batch_of(receipt);
-            if latest == self.id || Some(latest) != last_seen {
-                return Ok(Outcome { receipt: receipt.clone(), ..Outcome::default() });
-            }
-        }
-        commit.look_up(self.drafts.iter().flatten()).await?;
-        let mut receipt = Receipt { batch: self.id, ..Receipt::default() };
-        let mut blocked = None;
-        for (index, draft) in self.drafts.into_iter().enumerate() {
-            match commit.offer(draft, &|_| false).await? {
-                Offer::Stored => {}
-                Offer::Refused(refusal) => {
-                    receipt.refused.push(RefusedItem { index, reason: item::reason(&refusal) });
-                }
-                Offer::NoRoom(lane) => {
-                    blocked = Some(lane);
-                    break;
-                }
-            }
-            receipt.dealt_with += 1;
-        }
-        let set_aside = receipt.refused.len();
-        let tally = Tally { submitted: receipt.dealt_with - set_aside, set_aside };
-        let receipt = serde_json::to_string(&receipt).expect("it holds only text and numbers");
-        commit.board.ledger.receipts.put(self.list_id, receipt.clone());
-        Ok(Outcome { receipt, tally, blocked })
+        let counts = list.read(leader, &mut redis).await?;
+        list.connection = Some(redis);
+        Ok(counts)
     }
 }

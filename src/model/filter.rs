@@ -5,12 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-
 use super::{Seq, State, Tag, Task, Time};
 
 /// Matches the tasks that meet every field that is set.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
     pub queue: Option<String>,
     pub kind: Option<String>,
@@ -32,7 +30,7 @@ fn allows(wanted: &Option<String>, value: &str) -> bool {
 impl Filter {
     pub fn matches(&self, task: &Task) -> bool {
         let (spec, created) = (task.spec(), task.definition.created);
-        self.matches_shelf(task.queue(), &spec.kind, task.state())
+        self.matches_index_key(task.queue(), &spec.kind, task.state())
             && allows(&self.key, &spec.key)
             && allows(&self.parent_id, &spec.parent_id)
             && self.labels.iter().all(|(name, value)| spec.labels.get(name) == Some(value))
@@ -42,7 +40,7 @@ impl Filter {
     }
 
     /// Whether tasks of this queue, kind and state can match.
-    pub fn matches_shelf(&self, queue: &str, kind: &str, state: State) -> bool {
+    pub fn matches_index_key(&self, queue: &str, kind: &str, state: State) -> bool {
         allows(&self.queue, queue)
             && allows(&self.kind, kind)
             && (self.states.is_empty() || self.states.contains(&state))
@@ -63,7 +61,7 @@ impl Filter {
 }
 
 /// The tasks that exist for a caller.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scope {
     /// Unset means all.
     pub queues: Option<Arc<BTreeSet<String>>>,
@@ -72,6 +70,10 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn of_queues(queues: Option<Arc<BTreeSet<String>>>) -> Scope {
+        Scope { queues, grant: None }
+    }
+
     pub fn has_queue(&self, queue: &str) -> bool {
         self.queues.as_ref().is_none_or(|queues| queues.contains(queue))
     }

@@ -7,27 +7,49 @@ use sha2::{Digest, Sha256};
 use super::{Definition, Seq, State};
 
 /// A hash that is the same in every version and on every machine.
-pub(super) fn digest(parts: &[&str]) -> u64 {
+pub(super) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> u128 {
     let mut hash = Sha256::new();
     for part in parts {
-        hash.update((part.len() as u32).to_be_bytes());
+        hash.update((part.as_ref().len() as u32).to_be_bytes());
         hash.update(part);
     }
-    u64::from_be_bytes(*hash.finalize().first_chunk().expect("SHA-256 has 32 bytes"))
+    u128::from_be_bytes(*hash.finalize().first_chunk().expect("SHA-256 has 32 bytes"))
 }
 
-/// The tasks of one queue and kind that are in one state: a hash of the names, times 8, plus the state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Shelf(pub i64);
+/// The tasks of one queue and kind that are in one state: the state, above a hash of the names. So
+/// one index serves all three filters, and has all the tasks of a state together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IndexKey(pub i64);
 
-impl Shelf {
-    pub fn new(queue: &str, kind: &str, state: State) -> Shelf {
-        Shelf((digest(&[queue, kind]) >> 1) as i64).with(state)
+impl IndexKey {
+    pub const HASH_BITS: u32 = 60;
+
+    pub fn new(queue: &str, kind: &str, state: State) -> IndexKey {
+        IndexKey((digest([queue, kind]) >> (128 - IndexKey::HASH_BITS)) as i64).with(state)
     }
 
-    /// The same queue and kind's shelf for another state.
-    pub fn with(self, state: State) -> Shelf {
-        Shelf(self.0 & !7 | state as i64)
+    /// The least key of a state.
+    pub fn first(state: State) -> IndexKey {
+        IndexKey((state as i64) << IndexKey::HASH_BITS)
+    }
+
+    /// The same queue and kind's key for another state.
+    pub fn with(self, state: State) -> IndexKey {
+        IndexKey(self.0 & ((1 << IndexKey::HASH_BITS) - 1) | IndexKey::first(state).0)
+    }
+
+    pub fn state(self) -> Option<State> {
+        State::numbered((self.0 >> IndexKey::HASH_BITS) as i32)
+    }
+}
+
+/// A hash of a unique key with its kind and queue, long enough to stand for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UniqueKey(pub [u8; 16]);
+
+impl UniqueKey {
+    pub fn new(queue: &str, kind: &str, key: &str) -> UniqueKey {
+        UniqueKey(digest([queue, kind, key]).to_be_bytes())
     }
 }
 
@@ -37,7 +59,7 @@ pub struct Tag(pub i64);
 
 impl Tag {
     fn of(parts: &[&str]) -> Tag {
-        Tag(digest(parts) as i64)
+        Tag((digest(parts) >> 64) as i64)
     }
 
     pub fn children_of(parent_id: &str) -> Tag {

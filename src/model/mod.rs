@@ -1,47 +1,63 @@
-//! What is true of tasks, queues and schedules. No async, SQL or protobuf, and time is an argument.
+//! What is true of tasks, queues and schedules, and every decision about them. No async, SQL or
+//! protobuf, and time is an argument.
 //!
-//! Types that derive `Serialize` are stored by position (see [`codec`]): add a field only at the
-//! end and with `#[serde(default)]`, and never rename a variant.
+//! - [`Core`] is all that the leader holds in memory: the `metadata`, the `scheduler`, the workers'
+//!   `sessions` and a `cache` of tasks.
+//! - [`decide`] has what each command does to it.
+//! - `lifecycle` has every change that one task can undergo.
 
-mod backlog;
-mod board;
-pub mod codec;
-mod dispatch;
+mod batch;
+mod cache;
+mod core;
+mod cron;
+pub mod decide;
 mod filter;
-pub mod graph;
+mod graph;
 mod index;
-mod lane;
-mod ledger;
-mod lifecycle;
+mod kinds;
+pub mod lifecycle;
+mod metadata;
 mod queue;
 mod rate;
 mod refusal;
 mod retry;
 mod schedule;
+mod scheduler;
+mod seal;
+mod sessions;
 mod spec;
+mod steps;
 mod task;
 mod time;
-mod worker;
 
-pub use board::{Board, Change, QueueView};
-pub use dispatch::{Claim, Seat};
+pub use batch::{Batch, Change, Event, LogChunk};
+pub use cache::{Alias, Loaded, Missing, PAGE, Relation, RelativesPage, RelativesWanted, Wants};
+#[cfg(test)]
+pub use cron::Calendar;
 pub use filter::{Filter, Scope};
-pub use index::{Shelf, Tag};
-pub use lane::Ticket;
-pub use ledger::{Cascade, Entry, Follow, Head, Ledger};
-pub use lifecycle::{Stand, Task};
-pub use queue::{DEFAULT_QUEUE, Queue, QueueField, QueueSettings, WhenFull};
-pub use rate::Rate;
+pub use index::{IndexKey, Tag, UniqueKey};
+pub use kinds::{KindSettings, Kinds};
+pub use lifecycle::{Summary, Task};
+pub use metadata::{Cascade, CascadeKind, Follow, Head, Metadata, Table};
+pub use queue::{
+    Configured, DEFAULT_QUEUE, Field, KeySettings, Pool, Queue, QueueSettings, Settings, WhenFull,
+};
+pub use rate::{Rate, RateUse};
 pub use refusal::Refusal;
 pub use retry::RetryPolicy;
-pub use schedule::{Firings, Schedule};
-pub use spec::{Definition, Draft, GROUP, NotBefore, Payload, Placement, Spec};
-pub use task::{
-    Attempt, AttemptId, Counts, Failure, FailureReason, File, Outcome, Progress, Seq, State,
-    WaitReason,
+pub use schedule::{Firings, Schedule, ScheduleStatus};
+pub use scheduler::{Entry, KeyView, QueueView};
+pub use sessions::{Assignment, Instruction, StreamId, Worker, WorkerId};
+pub use spec::{
+    Definition, Draft, GROUP, IdOrigin, Payload, Placement, Spec, Unique, When, fingerprint,
 };
-pub use time::Time;
-pub use worker::{NodeId, Worker, WorkerId};
+pub use task::{
+    Attempt, AttemptId, AttemptKey, Counts, Failure, FailureReason, File, Outcome, Progress, Seq,
+    State, WaitReason,
+};
+pub use time::{Deadline, Now, Time};
+
+pub use self::core::{Core, Unfinished};
 
 /// An id, key or name. Shared, since one is copied into many indexes.
 pub type Name = std::sync::Arc<str>;

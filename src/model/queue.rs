@@ -1,54 +1,85 @@
-//! A queue's settings, and the elastic part of its pool.
+//! The settings of a queue and of its keys, and the elastic part of its pool.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Rate, Refusal, Time};
+use super::{Name, Rate, Refusal, Time};
 
 /// The queue that always exists.
 pub const DEFAULT_QUEUE: &str = "default";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Queue {
-    pub settings: QueueSettings,
+/// The settings of a queue or key, as stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Configured<S> {
+    pub settings: S,
     /// What the configuration file said when it was last applied, to tell its edits from live changes.
-    pub from_file: QueueSettings,
+    pub from_file: S,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queue {
+    pub configured: Configured<QueueSettings>,
+    /// When its rate or that of any of its keys last changed, on the steady clock.
+    pub rates_changed: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WhenFull {
     Reject,
     Wait,
 }
 
-/// Lets code treat the settings one by one, under their names in the API.
-pub struct QueueField {
+/// One setting, under its name in the API.
+pub struct Field<S> {
     pub name: &'static str,
-    pub differs: fn(&QueueSettings, &QueueSettings) -> bool,
+    differs: fn(&S, &S) -> bool,
     /// Copies it from the second to the first.
-    pub copy: fn(&mut QueueSettings, &QueueSettings),
+    copy: fn(&mut S, &S),
+}
+
+/// Settings that can be changed one by one.
+pub trait Settings: Clone + Default + 'static {
+    const FIELDS: &'static [Field<Self>];
+
+    /// The fields in which the two differ.
+    fn differences(&self, other: &Self) -> Vec<&'static Field<Self>> {
+        Self::FIELDS.iter().filter(|field| (field.differs)(self, other)).collect()
+    }
+
+    /// These settings with some fields taken from `source`.
+    fn merged(&self, source: &Self, fields: &[&Field<Self>]) -> Self {
+        let mut merged = self.clone();
+        fields.iter().for_each(|field| (field.copy)(&mut merged, source));
+        merged
+    }
+}
+
+impl<S: Settings> Configured<S> {
+    /// Takes the values of a file that are new, or were edited since it was last applied.
+    pub fn with_file(&self, file: S) -> Configured<S> {
+        let settings = self.settings.merged(&file, &file.differences(&self.from_file));
+        Configured { settings, from_file: file }
+    }
 }
 
 macro_rules! settings {
-    ($($field:ident: $type:ty),* $(,)?) => {
+    ($name:ident { $($field:ident: $type:ty),* $(,)? }) => {
         /// A limit that is unset does not apply.
-        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-        pub struct QueueSettings {
-            $(#[serde(default)] pub $field: Option<$type>),*
+        #[derive(Clone, Debug, Default, PartialEq)]
+        pub struct $name {
+            $(pub $field: Option<$type>),*
         }
 
-        impl QueueSettings {
-            pub const FIELDS: &[QueueField] = &[$(QueueField {
+        impl Settings for $name {
+            const FIELDS: &[Field<$name>] = &[$(Field {
                 name: stringify!($field),
                 differs: |a, b| a.$field != b.$field,
-                copy: |to, from| to.$field = from.$field,
+                copy: |to, from| to.$field.clone_from(&from.$field),
             }),*];
         }
     };
 }
 
-settings! {
+settings!(QueueSettings {
     paused: bool,
     concurrency: u32,
     max_concurrency: u32,
@@ -60,25 +91,16 @@ settings! {
     key_rate: Rate,
     retention: Duration,
     key_capacity: u64,
-}
+    ordered: bool,
+    within: Name,
+});
+
+settings!(KeySettings { weight: u32, concurrency: u32, rate: Rate, capacity: u64, paused: bool });
 
 impl QueueSettings {
-    /// The fields in which the two differ.
-    pub fn differences(&self, other: &QueueSettings) -> Vec<&'static QueueField> {
-        Self::FIELDS.iter().filter(|field| (field.differs)(self, other)).collect()
-    }
-
-    /// These settings with some fields taken from `source`, if they make sense together.
-    pub fn merged(
-        &self,
-        source: &QueueSettings,
-        fields: &[&QueueField],
-    ) -> Result<QueueSettings, Refusal> {
-        let mut merged = self.clone();
-        for field in fields {
-            (field.copy)(&mut merged, source);
-        }
-        match (merged.concurrency, merged.max_concurrency, merged.capacity) {
+    /// Refuses settings that make no sense together.
+    pub fn check(&self) -> Result<(), Refusal> {
+        match (self.concurrency, self.max_concurrency, self.capacity) {
             (None, Some(_), _) | (_, Some(_), None) => {
                 Err(Refusal::invalid("max_concurrency", "needs concurrency and capacity"))
             }
@@ -87,8 +109,12 @@ impl QueueSettings {
                 "max_concurrency",
                 format!("is below concurrency, which is {base}"),
             )),
-            _ => Ok(merged),
+            _ => Ok(()),
         }
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.ordered == Some(true)
     }
 
     pub fn is_paused(&self) -> bool {
@@ -96,7 +122,7 @@ impl QueueSettings {
     }
 
     /// How many queued and running tasks make it full.
-    pub fn room(&self) -> Option<u64> {
+    pub fn full_at(&self) -> Option<u64> {
         Some(self.capacity? + u64::from(self.max_concurrency.or(self.concurrency)?))
     }
 
@@ -107,8 +133,8 @@ impl QueueSettings {
 
 /// The slots that were added to a queue and are now unused: pool sizes, falling, each with the time
 /// until which it is kept.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pool(Vec<(u32, Time)>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pool(pub Vec<(u32, Time)>);
 
 impl Pool {
     /// Notes that `size` slots were in use until just now.

@@ -1,11 +1,9 @@
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::Time;
 
 /// In any span of time t, at most `burst + t * limit / per` attempts start.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {
     pub limit: u32,
     /// Unset means a second.
@@ -25,34 +23,47 @@ impl Rate {
     }
 }
 
-/// How much of a rate has been used: the time, in nanoseconds, by which it is all paid back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Meter(i128);
+/// How much of a rate has been used.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RateUse {
+    pub rate: Rate,
+    /// When it is all paid back, in nanoseconds on the steady clock.
+    pub paid_by: i128,
+}
 
 fn nanos(time: Time) -> i128 {
     i128::from(time.0) * 1_000
 }
 
-impl Meter {
-    /// The earliest time for the next start.
-    pub fn opens(self, rate: &Rate) -> Time {
-        let allowance = rate.interval_nanos() * i128::from(rate.burst.saturating_sub(1));
-        Time(((self.0 - allowance + 999) / 1_000).clamp(0, i64::MAX.into()) as i64)
+impl RateUse {
+    pub fn new(rate: Rate) -> RateUse {
+        RateUse { rate, paid_by: 0 }
     }
 
-    pub fn spend(&mut self, rate: &Rate, start: Time) {
-        self.0 = self.0.max(nanos(start)) + rate.interval_nanos();
+    /// The earliest time for the next start.
+    pub fn opens(self) -> Time {
+        let allowance = self.rate.interval_nanos() * i128::from(self.rate.burst.saturating_sub(1));
+        Time(((self.paid_by - allowance + 999) / 1_000).clamp(0, i64::MAX.into()) as i64)
+    }
+
+    pub fn after_start(self, start: Time) -> RateUse {
+        RateUse { paid_by: self.paid_by.max(nanos(start)) + self.rate.interval_nanos(), ..self }
     }
 
     /// Whether it has nothing left to remember.
-    pub fn is_rested(self, now: Time) -> bool {
-        self.0 <= nanos(now)
+    pub fn is_paid(self, now: Time) -> bool {
+        self.paid_by <= nanos(now)
     }
 
-    /// Carries the starts still owed over to a new rate, so that a change takes effect at once.
-    pub fn convert(&mut self, old: &Rate, new: &Rate, now: Time) {
-        let owed = (self.0 - nanos(now)).max(0) as f64 / old.interval_nanos() as f64;
-        let owed = owed.min(new.burst.max(1).into());
-        self.0 = nanos(now) + (owed * new.interval_nanos() as f64).ceil() as i128;
+    /// The starts that were still owed when the rate `changed`, under the new one. That is worked out
+    /// at each use, so that changing the rate of a million keys touches none of them.
+    pub fn under(self, rate: Rate, changed: Time) -> RateUse {
+        if rate == self.rate {
+            return self;
+        }
+        let owed =
+            (self.paid_by - nanos(changed)).max(0) as f64 / self.rate.interval_nanos() as f64;
+        let owed = owed.min(rate.burst.max(1).into()) * rate.interval_nanos() as f64;
+        RateUse { rate, paid_by: nanos(changed) + owed.ceil() as i128 }
     }
 }

@@ -37,6 +37,12 @@ pub enum Refusal {
     QueueInUse(String),
     #[error("{0} cannot run again, since one of its dependencies has been removed")]
     DependencyGone(String),
+    #[error("{0} cannot run again while another task holds its unique key")]
+    UniqueKeyHeld(String),
+    #[error("{0}")]
+    NotHeld(String),
+    #[error("schedule {0:?} is in the configuration file; pause it, or remove it there first")]
+    ScheduleDeclared(Name),
     #[error("the attempt has ended, or is another worker's")]
     AttemptEnded,
     #[error("the token is missing, unknown or expired")]
@@ -47,6 +53,8 @@ pub enum Refusal {
     ShuttingDown,
     #[error("the database is unavailable: {0}")]
     DatabaseUnavailable(String),
+    #[error("{0}")]
+    NoLeader(String),
     #[error("the file store failed: {0}")]
     FileStoreFailed(String),
     #[error("the server has more in hand than it can hold; try again shortly")]
@@ -73,6 +81,14 @@ impl Refusal {
                 Refusal::invalid(format!("{path}.{field}"), problem)
             }
             other => other,
+        }
+    }
+
+    /// Says where in a configuration file something was refused.
+    pub fn at(self, place: impl std::fmt::Display) -> Refusal {
+        match self {
+            Refusal::InvalidField { .. } => self.within(place),
+            other => Refusal::invalid(place.to_string(), other.to_string()),
         }
     }
 

@@ -1,9 +1,7 @@
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 /// When to try again. Zero and `None` mean unset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RetryPolicy {
     pub max_attempts: u32,
     pub initial_backoff: Option<Duration>,

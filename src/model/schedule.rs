@@ -1,17 +1,12 @@
-//! Recurring work: when a schedule is due, and the tasks of one firing.
+//! Recurring work: a schedule, how far it has got, and the tasks of one firing.
 
-use std::collections::BTreeSet;
+use jiff::Timestamp;
 
-use croner::{
-    Cron,
-    parser::{CronParser, FixedTimeRule, Year},
+use super::{
+    Draft, GROUP, Kinds, Name, Refusal, Scope, Seq, Spec, State, Time, When, cron::Calendar, steps,
 };
-use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
-use serde::{Deserialize, Serialize};
 
-use super::{Draft, GROUP, Name, Refusal, Seq, Spec, Time, graph::Waits};
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Schedule {
     pub name: Name,
     pub cron: String,
@@ -24,45 +19,66 @@ pub struct Schedule {
     pub skip_missed: bool,
     /// What the configuration file said when it was last applied, if the schedule came from there.
     pub from_file: Option<Box<Schedule>>,
+    /// It came from a file, and the last file that was applied lacks it.
+    pub is_undeclared: bool,
 }
 
 /// How far a schedule has got. Kept apart from the schedule, which may be large.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Firings {
-    /// Unset while paused.
+    /// Unset while it does not fire.
     pub next: Option<Time>,
     /// The latest firing's due time and group.
     pub last: Option<(Time, Seq)>,
+    pub last_id: Name,
+    /// The latest time that has come due, which after a step of the clock may be ahead.
+    pub latest_due: Time,
     pub last_success: Option<Time>,
+    pub last_outcome: Option<State>,
+    /// Why the last due time did not fire, or empty.
+    pub problem: String,
 }
 
-/// A cron line in its time zone.
-pub struct Calendar {
-    cron: Cron,
-    zone: TimeZone,
-}
-
-impl Calendar {
-    /// The first due time after `time`.
-    pub fn after(&self, time: Time) -> Option<Time> {
-        let next = self.cron.find_next_occurrence(&self.zoned(time)?, false).ok()?;
-        Some(next.timestamp().into())
-    }
-
-    /// The last due time that is not after `time`.
-    pub fn latest(&self, time: Time) -> Option<Time> {
-        let latest = self.cron.find_previous_occurrence(&self.zoned(time)?, true).ok()?;
-        Some(latest.timestamp().into())
-    }
-
-    fn zoned(&self, time: Time) -> Option<ZonedDateTime> {
-        Some(Timestamp::from_second(time.to_unix().0).ok()?.to_zoned_datetime(self.zone.clone()))
-    }
+/// Numbered as in the API.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ScheduleStatus {
+    Active = 1,
+    Paused,
+    Blocked,
+    Undeclared,
 }
 
 impl Schedule {
     pub fn is_paused(&self) -> bool {
         self.paused == Some(true)
+    }
+
+    pub fn fires(&self) -> bool {
+        !self.is_paused() && !self.is_undeclared
+    }
+
+    /// With why it does not fire, if nobody asked for that.
+    pub fn status<'a>(&self, firings: &'a Firings) -> (ScheduleStatus, &'a str) {
+        if self.is_undeclared {
+            let message = "the last configuration file lacks it; declare it again, or delete it";
+            (ScheduleStatus::Undeclared, message)
+        } else if self.is_paused() {
+            (ScheduleStatus::Paused, "")
+        } else if firings.problem.is_empty() {
+            (ScheduleStatus::Active, "")
+        } else {
+            (ScheduleStatus::Blocked, &firings.problem)
+        }
+    }
+
+    /// A schedule exists for a caller only if all its steps would.
+    pub fn is_within(&self, scope: &Scope, kinds: &Kinds) -> bool {
+        let queue = |step| queue_of(step, kinds);
+        scope.queues.is_none() || self.steps.iter().map(queue).all(|queue| scope.has_queue(queue))
+    }
+
+    pub fn uses_queue(&self, queue: &str, kinds: &Kinds) -> bool {
+        self.steps.iter().any(|step| queue_of(step, kinds) == queue)
     }
 
     /// Takes over the values in which `file` differs from the `applied` one.
@@ -83,25 +99,7 @@ impl Schedule {
     }
 
     pub fn calendar(&self) -> Result<Calendar, Refusal> {
-        let parser = CronParser::builder()
-            .year(Year::Disallowed)
-            .fixed_time_rule(FixedTimeRule::NoWildcard)
-            .build();
-        let cron = parser.parse(&self.cron).map_err(|error| {
-            Refusal::invalid("cron", format!("{:?} is not a cron line: {error}", self.cron))
-        })?;
-        let zone = match self.time_zone.as_str() {
-            "" => TimeZone::UTC,
-            name => {
-                TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
-                    Refusal::invalid(
-                        "time_zone",
-                        format!("{name:?} is not an IANA time zone, such as Europe/Berlin"),
-                    )
-                })?
-            }
-        };
-        Ok(Calendar { cron, zone })
+        Calendar::new(&self.cron, &self.time_zone)
     }
 
     /// Refuses a schedule that could never fire.
@@ -115,58 +113,30 @@ impl Schedule {
         if self.steps.is_empty() {
             return Err(Refusal::invalid("tasks", "needs at least one task"));
         }
-        let mut names = BTreeSet::new();
-        if let Some(index) =
-            (0..self.steps.len()).find(|&index| !names.insert(self.step_name(index)))
-        {
-            let problem = format!("step {:?} is named twice", self.step_name(index));
-            return Err(Refusal::invalid(format!("tasks[{index}].id"), problem));
+        let has_expire_time = |step: &Draft| matches!(step.spec.expiry, Some(When::At { .. }));
+        if let Some(index) = self.steps.iter().position(has_expire_time) {
+            let problem = "would be the same for every firing; use `ttl`";
+            return Err(Refusal::invalid(format!("tasks[{index}].expire_time"), problem));
         }
-        let mut waits = Waits::default();
-        for (index, Draft { spec, .. }) in self.steps.iter().enumerate() {
-            if let Some(missing) = spec.references().find(|step| !names.contains(*step)) {
-                return Err(Refusal::TaskNotFound(missing.to_owned()));
-            }
-            let name = self.step_name(index);
-            spec.depends_on.iter().for_each(|step| waits.add(&name, step));
-            waits.add(&spec.parent_id, &name);
-        }
-        waits.check(|_| true)
+        steps::check(&self.steps, "tasks")
     }
 
-    /// A step with no id goes by its position.
-    fn step_name(&self, index: usize) -> String {
-        match &*self.steps[index].spec.id {
-            "" => (index + 1).to_string(),
-            name => name.to_owned(),
-        }
-    }
-
-    /// The tasks of the firing for `due`: the group, in `queue`, and then its steps.
-    pub fn firing(&self, due: Time, queue: &str) -> Vec<Draft> {
+    /// The tasks of the firing for `due`: the group, and then its steps. `suffix` ends the group's id.
+    pub fn firing(&self, due: Time, suffix: &str, kinds: &Kinds) -> Vec<Draft> {
         let due = Timestamp::from_second(due.to_unix().0).unwrap_or(Timestamp::MAX).to_string();
-        let firing = format!("_{}:{due}", self.name);
+        let id = format!("_{}:{due}{suffix}", self.name);
         let labels =
             [("schedule".to_owned(), self.name.to_string()), ("due".to_owned(), due.clone())];
         let group = Spec {
-            id: firing.as_str().into(),
+            id: id.as_str().into(),
             kind: GROUP.into(),
-            queue: queue.to_owned(),
+            queue: self.steps.first().map_or("", |step| queue_of(step, kinds)).to_owned(),
             title: format!("{}, {due}", self.name),
             labels: labels.clone().into(),
             ..Spec::default()
         };
-        let steps = self.steps.iter().enumerate().map(|(index, step)| {
-            let (mut step, name) = (step.clone(), self.step_name(index));
-            let spec = &mut step.spec;
-            spec.id = format!("{firing}:{name}").into();
-            spec.depends_on.iter_mut().for_each(|other| *other = format!("{firing}:{other}"));
-            spec.parent_id = match spec.parent_id.as_str() {
-                "" => firing.clone(),
-                other => format!("{firing}:{other}"),
-            };
-            spec.labels.extend(labels.clone());
-            spec.labels.insert("step".to_owned(), name);
+        let steps = steps::under(&id, &id, self.steps.iter().cloned()).map(|mut step| {
+            step.spec.labels.extend(labels.clone());
             step
         });
         std::iter::once(Draft { spec: group, ..Draft::default() }).chain(steps).collect()
@@ -179,51 +149,6 @@ impl Schedule {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::fuzz_text;
-
-    /// How often `cron` is due on one day in New York.
-    fn times_due(cron: &str, day: &str) -> usize {
-        let schedule = Schedule {
-            cron: cron.into(),
-            time_zone: "America/New_York".into(),
-            ..Schedule::default()
-        };
-        let calendar = schedule.calendar().unwrap();
-        let start: ZonedDateTime = format!("{day}T00:00[America/New_York]").parse().unwrap();
-        let end = Time(start.tomorrow().unwrap().timestamp().as_microsecond());
-        let first = calendar.after(Time(start.timestamp().as_microsecond() - 1));
-        let times: Vec<_> = std::iter::successors(first, |time| calendar.after(*time))
-            .take_while(|time| *time < end)
-            .collect();
-        for time in &times {
-            assert_eq!(calendar.latest(Time(time.0 + 1_500_000)), Some(*time));
-        }
-        times.len()
-    }
-
-    #[test]
-    fn a_fixed_time_fires_once_across_daylight_saving() {
-        assert_eq!(times_due("30 2 * * *", "2027-03-14"), 1);
-        assert_eq!(times_due("30 1 * * *", "2027-11-07"), 1);
-        assert_eq!(times_due("30 1,13 * * *", "2027-11-07"), 2);
-        assert_eq!(times_due("0 * * * *", "2027-11-07"), 25);
-    }
-
-    #[test]
-    fn fuzzed_cron_lines_are_refused_or_always_move_on() {
-        fuzz_text!(["*/5 1-3,7 L JAN-MAR MON#2", "30 0 2 15W * ?", "@daily"], |cron| {
-            let schedule = Schedule {
-                cron: cron.into(),
-                time_zone: "Europe/Berlin".into(),
-                ..Schedule::default()
-            };
-            let now = Time::from_unix(1_800_000_000, 0);
-            if let Ok(calendar) = schedule.calendar() {
-                assert!(calendar.after(now).is_none_or(|next| next > now));
-            }
-        });
-    }
+fn queue_of<'a>(step: &'a Draft, kinds: &'a Kinds) -> &'a str {
+    kinds.queue_for(&step.spec).unwrap_or(&step.spec.queue)
 }

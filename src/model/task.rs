@@ -2,16 +2,12 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Name, Payload, Time};
 
 /// A task's number: never reused, and higher for a later task.
 ///
 /// It is about 1,024 times the time of creation, so a range of times is a range of numbers.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Seq(pub i64);
 
 impl Seq {
@@ -28,8 +24,8 @@ impl Seq {
     }
 }
 
-/// Numbered as in the API and in a shelf.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Numbered as in the API and in an index key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
     Waiting = 1,
     Queued,
@@ -48,6 +44,10 @@ impl State {
         State::Failed,
         State::Cancelled,
     ];
+
+    pub fn numbered(number: i32) -> Option<State> {
+        State::ALL.into_iter().find(|state| *state as i32 == number)
+    }
 
     pub fn is_final(self) -> bool {
         self >= State::Succeeded
@@ -71,9 +71,12 @@ pub enum WaitReason {
     NoWorker,
     WorkersBusy,
     KeyLimit,
+    KeyPaused,
+    Order,
+    SharedLimit,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
     pub done: u64,
     pub total: u64,
@@ -81,7 +84,7 @@ pub struct Progress {
 }
 
 /// Numbered as in the API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FailureReason {
     Error = 1,
     Crashed,
@@ -91,9 +94,33 @@ pub enum FailureReason {
     DependencyFailed,
     Interrupted,
     Snoozed,
+    Expired,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl FailureReason {
+    /// Each with its name in the tables and the metrics.
+    pub const ALL: [(FailureReason, &str); 9] = [
+        (FailureReason::Error, "error"),
+        (FailureReason::Crashed, "crashed"),
+        (FailureReason::TimedOut, "timed_out"),
+        (FailureReason::WorkerLost, "worker_lost"),
+        (FailureReason::Cancelled, "cancelled"),
+        (FailureReason::DependencyFailed, "dependency_failed"),
+        (FailureReason::Interrupted, "interrupted"),
+        (FailureReason::Snoozed, "snoozed"),
+        (FailureReason::Expired, "expired"),
+    ];
+
+    pub fn name(self) -> &'static str {
+        FailureReason::ALL[self as usize - 1].1
+    }
+
+    pub fn numbered(number: i32) -> Option<FailureReason> {
+        FailureReason::ALL.into_iter().map(|(reason, _)| reason).find(|it| *it as i32 == number)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub reason: FailureReason,
     pub message: String,
@@ -104,6 +131,10 @@ impl Failure {
     pub fn new(reason: FailureReason, message: impl Into<String>) -> Failure {
         Failure { reason, message: message.into(), permanent: false }
     }
+
+    pub fn permanent(message: impl Into<String>) -> Failure {
+        Failure { permanent: true, ..Failure::new(FailureReason::Error, message) }
+    }
 }
 
 /// How an attempt ends.
@@ -111,10 +142,15 @@ impl Failure {
 pub enum Outcome {
     Success(Payload),
     Failure(Failure),
-    Snooze { delay: Duration, hold_similar: bool },
+    Snooze {
+        delay: Duration,
+        hold_similar: bool,
+    },
+    /// The worker could not begin it, and says why.
+    Decline(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attempt {
     pub number: u32,
     pub worker: Name,
@@ -125,16 +161,34 @@ pub struct Attempt {
     pub log_bytes: u64,
 }
 
-/// Names one attempt of one task, and so fences out a worker that has lost it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct AttemptId {
+/// One attempt of one task. Its log and files are kept under this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptKey {
     pub task: Seq,
     pub number: u32,
 }
 
-impl fmt::Display for AttemptId {
+impl fmt::Display for AttemptKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:x}-{}", self.task.0, self.number)
+    }
+}
+
+/// Names an attempt to its worker, and so fences out one that has lost it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttemptId {
+    pub key: AttemptKey,
+    /// Of the leader that started it, since a database that goes back repeats attempts' numbers.
+    /// Zero for one that was started before there were leaders.
+    pub token: u64,
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.token {
+            0 => write!(f, "{}", self.key),
+            token => write!(f, "{}-{token:x}", self.key),
+        }
     }
 }
 
@@ -142,14 +196,16 @@ impl FromStr for AttemptId {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let (task, number) = text.split_once('-').ok_or(())?;
+        let (task, rest) = text.split_once('-').ok_or(())?;
+        let (number, token) = rest.split_once('-').unwrap_or((rest, "0"));
         let task = Seq(i64::from_str_radix(task, 16).map_err(drop)?);
-        Ok(AttemptId { task, number: number.parse().map_err(drop)? })
+        let key = AttemptKey { task, number: number.parse().map_err(drop)? };
+        Ok(AttemptId { key, token: u64::from_str_radix(token, 16).map_err(drop)? })
     }
 }
 
 /// A result file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct File {
     pub name: String,
     pub content_type: String,
@@ -160,8 +216,8 @@ pub struct File {
 }
 
 /// Tasks by state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts([u64; 6]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts(pub [u64; 6]);
 
 impl Counts {
     pub fn get(&self, state: State) -> u64 {

@@ -3,12 +3,8 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
-
-/// Microseconds since 1970, by the database's clock.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+/// Microseconds since 1970, on one of the two clocks of [`Now`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub i64);
 
 impl Time {
@@ -26,10 +22,50 @@ impl Time {
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
+}
 
-    /// The earlier of two times that may each be absent.
-    pub fn earliest(a: Option<Time>, b: Option<Time>) -> Option<Time> {
-        a.into_iter().chain(b).min()
+/// One moment on the service's two clocks. They agree until the wall clock is stepped.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Now {
+    /// The database's clock: for run times, cron, and the times that callers see.
+    pub wall: Time,
+    /// Never steps: for delays, backoffs, timeouts and rates.
+    pub steady: Time,
+}
+
+/// A moment to wait for, on the clock that it was given by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deadline {
+    Wall(Time),
+    Steady(Time),
+}
+
+impl Now {
+    pub fn after(self, duration: Duration) -> Deadline {
+        Deadline::Steady(self.steady + duration)
+    }
+
+    pub fn has_passed(self, deadline: Deadline) -> bool {
+        self.on_steady(deadline) <= self.steady
+    }
+
+    pub fn on_steady(self, deadline: Deadline) -> Time {
+        match deadline {
+            Deadline::Wall(time) => Time(time.0 + (self.steady.0 - self.wall.0)),
+            Deadline::Steady(time) => time,
+        }
+    }
+
+    pub fn on_wall(self, deadline: Deadline) -> Time {
+        Time(self.on_steady(deadline).0 - (self.steady.0 - self.wall.0))
+    }
+}
+
+impl Add<Duration> for Now {
+    type Output = Now;
+
+    fn add(self, duration: Duration) -> Now {
+        Now { wall: self.wall + duration, steady: self.steady + duration }
     }
 }
 

@@ -1,9 +1,12 @@
 //! Protobuf JSON for any of the service's messages.
 
+mod digits;
+
 use prost::Name;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde::de::Error as _;
 
+pub(crate) use self::digits::keep_digits;
 use super::DESCRIPTORS;
 
 fn descriptor<M: Name>() -> MessageDescriptor {
@@ -20,8 +23,9 @@ pub fn to_string<M: Name>(message: &M) -> Result<String, serde_json::Error> {
 /// Reads a message from JSON. An unknown field is an error.
 pub fn from_slice<M: Name + Default>(json: &[u8]) -> Result<M, serde_json::Error> {
     let mut reader = serde_json::Deserializer::from_slice(json);
-    let dynamic = DynamicMessage::deserialize(descriptor::<M>(), &mut reader)?;
+    let mut dynamic = DynamicMessage::deserialize(descriptor::<M>(), &mut reader)?;
     reader.end()?;
+    keep_digits(&mut dynamic, json);
     dynamic.transcode_to().map_err(serde_json::Error::custom)
 }
 

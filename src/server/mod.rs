@@ -1,16 +1,16 @@
 //! Wires the service together.
 
 mod plan;
+mod readiness;
 mod running;
+mod start;
 
 pub use running::RunningServer;
 
-use self::plan::{Plan, at};
+use self::plan::Plan;
 use crate::{
-    Config, config,
-    engine::{Engine, FileStore},
+    Config,
     executor::{Handlers, Worker},
-    web::Listener,
 };
 
 /// Why a server did not start, or a backup failed. It is one line, and holds no secret.
@@ -56,39 +56,6 @@ impl Server {
 
     /// Opens the database, applies the configuration, and serves in the background.
     pub async fn start(self) -> Result<RunningServer, ServerError> {
-        let Server { config, handlers, is_configured } = self;
-        Worker::check(&config).map_err(failed)?;
-        let Plan { location, settings, queues, schedules, intake } = Plan::new(&config)?;
-        let listener = Listener::bind(&config).await.map_err(failed)?;
-        let place = location.file().map(|file| format!("{}: ", file.display())).unwrap_or_default();
-        let store = location.open().await.map_err(failed)?;
-        let files = match config.file_store() {
-            config::FileStore::Folder(path) => FileStore::folder(path),
-            config::FileStore::S3 { bucket, prefix } => FileStore::s3(&bucket, &prefix),
-        };
-        let engine = Engine::start(store, files.map_err(failed)?, settings).await;
-        let engine = engine.map_err(|refusal| failed(format!("{place}{refusal}")))?;
-        let started = async {
-            engine.check_file_store().await.map_err(failed)?;
-            engine.apply_queues(queues).await.map_err(failed)?;
-            if is_configured {
-                let kept = config.schedules.keys().cloned().collect();
-                engine.drop_schedules_but(kept).await.map_err(failed)?;
-                engine.apply_retention(config.retention).await.map_err(failed)?;
-            }
-            for schedule in schedules {
-                let place = format!("schedules.{}", schedule.name);
-                engine.apply_schedule(schedule).await.map_err(|refusal| at(place, refusal))?;
-            }
-            let running = RunningServer::serve(engine.clone(), listener, handlers, &config).await?;
-            engine.start_pruning();
-            intake.start(&engine);
-            Ok(running)
-        };
-        let started = started.await;
-        if started.is_err() {
-            engine.stop().await;
-        }
-        started
+        start::start(self).await
     }
 }

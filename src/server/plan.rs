@@ -1,103 +1,121 @@
 //! Checks a configuration as a whole, before anything is opened.
 
-use std::{collections::BTreeMap, fmt};
+use std::sync::Arc;
 
 use super::{ServerError, failed};
 use crate::{
     Config,
+    cluster::proto::{ConfigureRequest, JoinRequest, Kind},
     config::{self, Secret},
-    engine::{KindSettings, Settings},
-    grpc::convert,
+    convert::{self, span},
     intake::Intake,
-    model::{DEFAULT_QUEUE, GROUP, Name, QueueSettings, Refusal, Schedule},
+    model::{DEFAULT_QUEUE, GROUP, Kinds, Refusal, decide::Configuration},
+    proto,
     store::Location,
 };
 
-/// The configuration, checked and in the engine's terms.
+/// The configuration, checked and as the leader is told it.
 pub struct Plan {
     pub location: Location,
-    pub settings: Settings,
-    pub queues: BTreeMap<Name, QueueSettings>,
-    pub schedules: Vec<Schedule>,
+    pub kinds: Arc<Kinds>,
+    /// Less who this node is.
+    pub join: JoinRequest,
+    pub configure: ConfigureRequest,
     pub intake: Intake,
-}
-
-/// Says where in the configuration something was refused.
-pub fn at(place: impl fmt::Display, refusal: Refusal) -> ServerError {
-    match refusal {
-        Refusal::InvalidField { .. } => failed(refusal.within(place)),
-        _ => failed(format!("{place}: {refusal}")),
-    }
 }
 
 impl Plan {
     pub fn new(config: &Config) -> Result<Plan, ServerError> {
-        let location =
-            Location::new(config.database.as_ref().map(Secret::expose), &config.data_dir)
-                .map_err(failed)?;
-        let queues = config.queues.iter().map(|(name, settings)| {
-            let checked =
-                convert::name("name", name).and_then(|()| convert::queue_settings(*settings));
-            let whole = checked.and_then(|settings| settings.merged(&settings, &[]));
-            Ok((
-                name.as_str().into(),
-                whole.map_err(|refusal| at(format_args!("queues.{name}"), refusal))?,
-            ))
-        });
-        let kinds = config.kinds.iter().map(|(name, kind)| {
-            let settings = Plan::kind(config, name, kind)
-                .map_err(|refusal| at(format_args!("kinds.{name}"), refusal))?;
-            Ok((name.clone(), settings))
-        });
-        let settings = Settings {
-            lease: config.lease,
-            stop_grace: config.stop_grace,
-            keepalive: config.keepalive,
-            kinds: kinds.collect::<Result<_, _>>()?,
-            describe: convert::describe,
-        };
-        let schedules = config.schedules.iter().map(|(name, schedule)| {
-            let schedule = convert::schedule(crate::proto::Schedule {
-                name: name.clone(),
-                ..schedule.clone()
-            });
-            let checked = schedule.and_then(|schedule| {
-                schedule.check(jiff::Timestamp::now().into())?;
-                schedule
-                    .steps
-                    .iter()
-                    .try_for_each(|step| settings.queue_for(&step.spec).map(drop))?;
-                Ok(schedule)
-            });
-            checked.map_err(|refusal| at(format_args!("schedules.{name}"), refusal))
-        });
-        let schedules = schedules.collect::<Result<_, _>>()?;
-        let intake = Intake::new(config).map_err(failed)?;
-        Ok(Plan {
-            location,
-            settings,
-            queues: queues.collect::<Result<_, _>>()?,
-            schedules,
-            intake,
-        })
+        let url = config.database.as_ref().map(Secret::expose);
+        let location = Location::new(url, &config.data_dir).map_err(failed)?;
+        let (join, configure) = (join(config), configure(config));
+        let kinds = convert::member(join.clone()).map_err(failed)?.kinds;
+        let stored = convert::configuration(configure.clone()).map_err(failed)?;
+        check(config, &stored, &kinds).map_err(failed)?;
+        Ok(Plan { location, kinds, join, configure, intake: Intake::new(config).map_err(failed)? })
     }
+}
 
-    fn kind(config: &Config, name: &str, kind: &config::Kind) -> Result<KindSettings, Refusal> {
-        convert::name("name", name)?;
+fn join(config: &Config) -> JoinRequest {
+    let kind = |kind: &config::Kind| Kind {
+        queue: kind.queue.clone(),
+        timeout: kind.timeout.map(span),
+        ttl: kind.ttl.map(span),
+        retry: Some(kind.retry),
+    };
+    JoinRequest {
+        lease: Some(span(config.lease)),
+        stop_grace: Some(span(config.stop_grace)),
+        keepalive: Some(span(config.keepalive)),
+        kinds: config.kinds.iter().map(|(name, it)| (name.clone(), kind(it))).collect(),
+        inbox: config.inbox,
+        ..JoinRequest::default()
+    }
+}
+
+fn configure(config: &Config) -> ConfigureRequest {
+    let keys = config.keys.iter().flat_map(|(queue, keys)| {
+        keys.iter().map(|(key, settings)| proto::UpdateKeyRequest {
+            queue: queue.clone(),
+            key: key.clone(),
+            settings: Some(*settings),
+            update_mask: None,
+        })
+    });
+    let schedule = |(name, it): (&String, &proto::Schedule)| proto::Schedule {
+        name: name.clone(),
+        ..it.clone()
+    };
+    ConfigureRequest {
+        queues: config.queues.clone(),
+        keys: keys.collect(),
+        schedules: config.schedules.iter().map(schedule).collect(),
+        retention: config.retention.map(span),
+        has_file: true,
+    }
+}
+
+/// Refuses parts that do not fit together.
+fn check(config: &Config, stored: &Configuration, kinds: &Kinds) -> Result<(), Refusal> {
+    let declared = |field: String, queue: &str| match queue == DEFAULT_QUEUE
+        || stored.queues.contains_key(queue)
+    {
+        true => Ok(()),
+        false => Err(Refusal::invalid(
+            field,
+            format!("{queue:?} is not among the configuration's queues"),
+        )),
+    };
+    for (name, kind) in &config.kinds {
         if name == GROUP && kind.handler.is_some() {
-            return Err(Refusal::invalid("name", "is built in, and runs nothing"));
-        }
-        if let Some(queue) = kind
-            .queue
-            .as_ref()
-            .filter(|queue| *queue != DEFAULT_QUEUE && !config.queues.contains_key(*queue))
-        {
             return Err(Refusal::invalid(
-                "queue",
-                format!("{queue:?} is not among the configuration's queues"),
+                format!("kinds.{name}.name"),
+                "is built in, and runs nothing",
             ));
         }
-        let queue = kind.queue.as_deref().map(Into::into);
-        Ok(KindSettings { queue, timeout: kind.timeout, retry: convert::retry_policy(kind.retry)? })
+        kind.queue.iter().try_for_each(|queue| declared(format!("kinds.{name}.queue"), queue))?;
     }
+    for (name, settings) in &stored.queues {
+        let (field, Some(within)) = (format!("queues.{name}.within"), &settings.within) else {
+            continue;
+        };
+        declared(field.clone(), within)?;
+        if stored.queues.get(within).is_some_and(|other| other.within.is_some()) {
+            return Err(Refusal::invalid(
+                field,
+                format!("names {within:?}, which is itself within a queue"),
+            ));
+        }
+    }
+    stored
+        .keys
+        .keys()
+        .try_for_each(|(queue, _)| declared(format!("queues.{queue}.keys"), queue))?;
+    for schedule in stored.schedules.iter().flatten() {
+        let placed =
+            || schedule.steps.iter().try_for_each(|step| kinds.queue_for(&step.spec).map(drop));
+        let checked = schedule.check(jiff::Timestamp::now().into()).and_then(|()| placed());
+        checked.map_err(|refusal| refusal.at(format_args!("schedules.{}", schedule.name)))?;
+    }
+    Ok(())
 }

@@ -1,22 +1,11 @@
-//! Serves, says whether it is ready, and stops in order.
+//! A server at work, and how it stops.
 
-use std::{fmt, net::SocketAddr, sync::Arc};
+use std::{fmt, net::SocketAddr};
 
-use axum::routing::get;
-use http::StatusCode;
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{ServerError, failed};
-use crate::{
-    Client, Config,
-    engine::Engine,
-    executor::{Handlers, RunningWorker, Worker, WorkerError},
-    grpc::{Routes, access::Access},
-    metrics,
-    model::Refusal,
-    web::Listener,
-};
+use crate::{Client, executor::RunningWorker, model::Refusal, store::Store};
 
 /// A server at work. Dropping it begins a shutdown without waiting for it.
 pub struct RunningServer {
@@ -27,35 +16,18 @@ pub struct RunningServer {
 }
 
 impl RunningServer {
-    pub(super) async fn serve(
-        engine: Engine,
-        listener: Listener,
-        handlers: Handlers,
-        config: &Config,
-    ) -> Result<Self, ServerError> {
-        let access =
-            Arc::new(Access::new(&config.tokens, engine.constant("share").await.map_err(failed)?));
-        let routes = Routes::new(engine.clone(), access.clone());
-        let client = Client::new(routes.transport(Some(Access::host())));
-        let worker = match Worker::new(client.clone(), handlers, config) {
-            Err(WorkerError::NoKinds) => None,
-            worker => Some(worker.map_err(failed)?.start()),
-        };
-        if let Some(worker) = &worker {
-            worker.ready().await.map_err(failed)?;
-        }
-
-        let (shutdown, address) = (CancellationToken::new(), listener.local_addr());
-        let ready = report_readiness(&engine, routes.clone(), shutdown.clone());
-        let ops = axum::Router::new()
-            .route(metrics::PATH, metrics::route(engine.clone(), access))
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(move || readyz(ready.clone())));
-        let closing = CancellationToken::new();
-        let serving = tokio::spawn(listener.serve(routes.transport(None), ops, closing.clone()));
-        let stopped =
-            tokio::spawn(stop_in_order(shutdown.clone(), worker, engine, closing, serving));
-        Ok(RunningServer { address, client, shutdown: shutdown.drop_guard(), stopped })
+    pub(super) fn new(
+        address: SocketAddr,
+        client: Client,
+        parts: Parts,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let asked = shutdown.clone().cancelled_owned();
+        let stopped = tokio::spawn(async move {
+            asked.await;
+            parts.stop().await;
+        });
+        RunningServer { address, client, shutdown: shutdown.drop_guard(), stopped }
     }
 
     /// The address in use, with the real port if 0 was asked for.
@@ -76,55 +48,51 @@ impl RunningServer {
     }
 }
 
-/// Calls are served until the executor is done, so that watchers see its tasks end.
-async fn stop_in_order(
-    shutdown: CancellationToken,
-    worker: Option<RunningWorker>,
-    engine: Engine,
-    closing: CancellationToken,
-    serving: JoinHandle<()>,
-) {
-    shutdown.cancelled().await;
-    if let Some(worker) = worker {
-        worker.shutdown().await;
-    }
-    engine.close();
-    closing.cancel();
-    let _ = serving.await;
-    engine.stop().await;
+/// What has been started, and so must be stopped. Dropping it stops it without waiting.
+pub(super) struct Parts {
+    pub worker: Option<RunningWorker>,
+    election: (JoinHandle<Result<(), Refusal>>, DropGuard),
+    listener: Option<(JoinHandle<()>, DropGuard)>,
+    store: Store,
 }
 
-/// Keeps the health service up to date, and gives why the server is not ready, when it is not.
-fn report_readiness(
-    engine: &Engine,
-    routes: Arc<Routes>,
-    shutdown: CancellationToken,
-) -> watch::Receiver<Option<Refusal>> {
-    let (mut health, (readiness, ready)) = (engine.health(), watch::channel(None));
-    tokio::spawn(async move {
-        loop {
-            let fault = if shutdown.is_cancelled() {
-                Some(Refusal::ShuttingDown)
-            } else {
-                health.borrow_and_update().fault.clone()
-            };
-            routes.set_serving(fault.is_none()).await;
-            readiness.send_replace(fault);
-            if shutdown.is_cancelled() {
-                return;
-            }
-            shutdown.run_until_cancelled(health.changed()).await;
+impl Parts {
+    pub fn new(
+        store: Store,
+        election: JoinHandle<Result<(), Refusal>>,
+        resignation: CancellationToken,
+    ) -> Parts {
+        Parts {
+            worker: None,
+            election: (election, resignation.drop_guard()),
+            listener: None,
+            store,
         }
-    });
-    ready
-}
+    }
 
-/// Anyone may ask, so the cause of a fault is left to the log.
-async fn readyz(ready: watch::Receiver<Option<Refusal>>) -> (StatusCode, &'static str) {
-    match *ready.borrow() {
-        None => (StatusCode::OK, "ready\n"),
-        Some(Refusal::ShuttingDown) => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
-        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "the database is unavailable\n"),
+    pub fn listen<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        serve: impl FnOnce(CancellationToken) -> F,
+    ) {
+        let closing = CancellationToken::new();
+        self.listener = Some((tokio::spawn(serve(closing.clone())), closing.drop_guard()));
+    }
+
+    /// Calls are served until the executor is done, so that watchers see its tasks end. Gives why the
+    /// node could not join the service, if it could not.
+    pub async fn stop(self) -> Option<Refusal> {
+        let Parts { worker, election: (election, resignation), listener, store } = self;
+        if let Some(worker) = worker {
+            worker.shutdown().await;
+        }
+        drop(resignation);
+        let outcome = election.await;
+        if let Some((serving, closing)) = listener {
+            drop(closing);
+            let _ = serving.await;
+        }
+        store.close().await;
+        outcome.ok()?.err()
     }
 }
 

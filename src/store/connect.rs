@@ -1,38 +1,53 @@
-//! Opens a database, and brings its schema up to date.
+//! Opens a database, and keeps its connections.
 
 use std::{
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use parking_lot::Mutex;
-use sea_orm::{ConnectionTrait, DatabaseConnection, DbErr};
-use sea_orm_migration::MigratorTrait;
+use sea_orm::{ConnectionTrait, DatabaseConnection, DbBackend, Statement};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor,
-    mysql::{MySqlConnectOptions, MySqlPoolOptions},
+    ConnectOptions, Connection, Executor,
+    mysql::MySqlPoolOptions,
     pool::PoolOptions,
-    postgres::{PgConnectOptions, PgListener, PgPoolOptions},
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+    postgres::{PgConnectOptions, PgPoolOptions},
+    sqlite::{
+        SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions,
+        SqliteSynchronous,
+    },
 };
-use tokio::sync::Notify;
 
 use super::{
-    PATIENCE, Pools, Store,
-    dialect::{CHANNEL, Dialect},
+    db::{Db, Pool, Purpose, StoreError, TIMEOUT},
+    location::Location,
+    pooler,
+    rows::Charset,
 };
-use crate::{
-    migrations::{self, Migrator},
-    model::NodeId,
-};
+
+/// Connections for callers' reads, and for the leader's, which no number of those may hold up.
+const READERS: u32 = 6;
+const LOADERS: u32 = 4;
+
+/// Every query has one right plan, and a plan made while a table was empty is kept. They are given at
+/// login, so that a pooler can never pass them on to another client.
+const PLANNER: [(&str, &str); 7] = [
+    ("enable_seqscan", "off"),
+    ("enable_hashjoin", "off"),
+    ("enable_mergejoin", "off"),
+    ("enable_bitmapscan", "off"),
+    ("jit", "off"),
+    ("max_parallel_workers_per_gather", "0"),
+    ("plan_cache_mode", "force_generic_plan"),
+];
 
 /// No message holds the URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("the database URL is wrong: {0}")]
-    Url(String),
     #[error("cannot reach the database at {place}: {cause}")]
     Unreachable { place: String, cause: String },
     #[error("the database at {place} refused the login: {cause}")]
@@ -45,101 +60,143 @@ pub enum OpenError {
     InUse(PathBuf),
     #[error("{} is another program's database; give Taskyard a file of its own", .0.display())]
     Foreign(PathBuf),
-    #[error("the database's schema is newer than this Taskyard (it has {0}); upgrade Taskyard")]
-    NewerSchema(String),
-    #[error("cannot set up the database's tables: {0}")]
-    Migration(#[from] DbErr),
+    #[error(
+        "the pooler at {0} is in transaction mode and does not carry prepared statements; use session \
+         mode, or PgBouncer 1.21 or later with max_prepared_statements"
+    )]
+    Pooler(String),
+    #[error("cannot use the database: {0}")]
+    Store(#[from] StoreError),
 }
 
-/// Where a database is.
-pub struct Location(Target);
-
+/// A database that is open. Clones share it.
 #[derive(Clone)]
-pub(super) enum Target {
-    Sqlite(SqliteConnectOptions),
-    Postgres(PgConnectOptions),
-    MySql(MySqlConnectOptions),
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    location: Location,
+    charset: Charset,
+    readers: Arc<Pool>,
+    loaders: Arc<Pool>,
+    /// By purpose.
+    queries: [Arc<AtomicU64>; 4],
+    /// Keeps a second server off a SQLite file.
+    _lock: Option<File>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
-    Writer,
-    Reader,
-    Migrator,
-}
-
-impl Location {
-    /// The database at `url`, or else SQLite in `data_dir`.
-    pub fn new(url: Option<&str>, data_dir: &Path) -> Result<Location, OpenError> {
-        let Some(url) = url else { return Ok(Location::sqlite(&data_dir.join("taskyard.db"))) };
-        let wrong = |error: sqlx::Error| OpenError::Url(error.to_string());
-        let target = match url.split_once(':') {
-            Some(("postgres" | "postgresql", _)) => {
-                let options: PgConnectOptions = url.parse().map_err(wrong)?;
-                let name = options.get_application_name().unwrap_or("taskyard").to_owned();
-                Target::Postgres(options.application_name(&name).disable_statement_logging())
+impl Store {
+    pub async fn open(mut location: Location) -> Result<Store, OpenError> {
+        let mut lock = None;
+        match &mut location {
+            Location::Sqlite(options) => lock = Some(claim_file(options).await?),
+            Location::Postgres(options) => *options = probe_postgres(options).await?,
+            Location::MySql(options) => {
+                let place = format!("{}:{}", options.get_host(), options.get_port());
+                let _ = probe(options, place).await?.close().await;
             }
-            Some(("mysql" | "mariadb", _)) => {
-                let options: MySqlConnectOptions = url.parse().map_err(wrong)?;
-                options.get_database().ok_or(OpenError::Url("it names no database".into()))?;
-                // The clock is read in the session's time zone.
-                Target::MySql(options.timezone(Some("+00:00".into())).disable_statement_logging())
-            }
-            Some(("sqlite", path))
-                if !path.contains(":memory:") && !path.contains("mode=memory") =>
-            {
-                return Ok(Location::sqlite(
-                    url.parse::<SqliteConnectOptions>().map_err(wrong)?.get_filename(),
-                ));
-            }
-            _ => {
-                return Err(OpenError::Url(
-                    "it must be postgres://…, mysql://… or sqlite://FILE".into(),
-                ));
-            }
+        }
+        let pool = |size, is_read_only| {
+            let location = location.clone();
+            Pool::new(size, move || location.pool(size, is_read_only))
         };
-        Ok(Location(target))
+        let (readers, loaders) = (pool(READERS, true), pool(LOADERS, false));
+        let (charset, queries) = (Charset::UNICODE, Default::default());
+        let mut inner = Inner { location, charset, readers, loaders, queries, _lock: lock };
+        inner.charset = inspect(&inner.loaders.connection()).await?;
+        Ok(Store(Arc::new(inner)))
     }
 
-    fn sqlite(path: &Path) -> Location {
-        let options = SqliteConnectOptions::new().filename(path).busy_timeout(PATIENCE);
-        Location(Target::Sqlite(options.disable_statement_logging()))
+    pub fn location(&self) -> &Location {
+        &self.0.location
     }
 
-    /// The file, if this is SQLite.
-    pub fn file(&self) -> Option<&Path> {
-        match &self.0 {
-            Target::Sqlite(options) => Some(options.get_filename()),
-            _ => None,
+    pub fn backend(&self) -> DbBackend {
+        match self.0.location {
+            Location::Sqlite(_) => DbBackend::Sqlite,
+            Location::Postgres(_) => DbBackend::Postgres,
+            Location::MySql(_) => DbBackend::MySql,
         }
     }
 
-    pub async fn open(self) -> Result<Store, OpenError> {
-        let target = self.0;
-        let lock = match &target {
-            Target::Sqlite(options) => Some(claim_file(options).await?),
-            Target::Postgres(options) => {
-                probe(options, format!("{}:{}", options.get_host(), options.get_port())).await?;
-                None
+    /// Whether other nodes may be using the database.
+    pub fn is_shared(&self) -> bool {
+        self.backend() != DbBackend::Sqlite
+    }
+
+    pub fn charset(&self) -> Charset {
+        self.0.charset
+    }
+
+    pub fn db(&self, purpose: Purpose) -> Db {
+        let pool = if purpose == Purpose::Read { &self.0.readers } else { &self.0.loaders };
+        let queries = self.0.queries[purpose as usize].clone();
+        Db { pool: pool.clone(), backend: self.backend(), queries }
+    }
+
+    /// For callers' reads.
+    pub fn reader(&self) -> Db {
+        self.db(Purpose::Read)
+    }
+
+    /// For transactions, and for work that may take any time.
+    pub fn connection(&self) -> DatabaseConnection {
+        self.0.loaders.connection()
+    }
+
+    pub(super) fn count(&self, purpose: Purpose, queries: u64) {
+        self.0.queries[purpose as usize].fetch_add(queries, Relaxed);
+    }
+
+    /// How many round trips this node has made for a purpose.
+    pub fn queries(&self, purpose: Purpose) -> u64 {
+        self.0.queries[purpose as usize].load(Relaxed)
+    }
+
+    /// Closes the connections, which lets SQLite fold its log into its file.
+    pub async fn close(&self) {
+        for pool in [&self.0.readers, &self.0.loaders] {
+            let _ = tokio::time::timeout(Duration::from_secs(1), pool.connection().close()).await;
+        }
+    }
+}
+
+/// Says what text the database can hold, and warns of a setting that could lose tasks.
+async fn inspect(db: &DatabaseConnection) -> Result<Charset, StoreError> {
+    let backend = db.get_database_backend();
+    let ask = |sql| db.query_one_raw(Statement::from_string(backend, sql));
+    match backend {
+        DbBackend::Postgres => {
+            let row = ask("SELECT current_setting('server_encoding')").await?;
+            let name: Option<String> = row.map(|row| row.try_get_by_index(0)).transpose()?;
+            return Ok(Charset::of_postgres(&name.unwrap_or_default()));
+        }
+        DbBackend::MySql => {
+            let unsynced = "SELECT 1 FROM DUAL WHERE @@innodb_flush_log_at_trx_commit IN (0, 2)";
+            if ask(unsynced).await?.is_some() {
+                tracing::warn!(
+                    "set innodb_flush_log_at_trx_commit = 1, or a crash of the database can lose tasks"
+                );
             }
-            Target::MySql(options) => {
-                probe(options, format!("{}:{}", options.get_host(), options.get_port())).await?;
-                None
-            }
-        };
-        migrate(&target).await?;
-        let (writer, readers) =
-            (Mutex::new(target.pool(Role::Writer)), Mutex::new(target.pool(Role::Reader)));
-        Ok(Store(Arc::new(Pools {
-            target,
-            writer,
-            readers,
-            idle_writer: Mutex::default(),
-            renewed: Notify::new(),
-            last_renewal: Mutex::new(std::time::Instant::now()),
-            last_read: Mutex::default(),
-            _lock: lock,
-        })))
+        }
+        _ => {}
+    }
+    Ok(Charset::UNICODE)
+}
+
+/// Gives the options to connect with.
+async fn probe_postgres(plain: &PgConnectOptions) -> Result<PgConnectOptions, OpenError> {
+    let place = format!("{}:{}", plain.get_host(), plain.get_port());
+    let first = probe(plain, place.clone()).await?;
+    // A pooler refuses settings at login. Without them a plan may be slow until the next ANALYZE.
+    let tuned = plain.clone().options(PLANNER);
+    let (options, second) = match probe(&tuned, place.clone()).await {
+        Ok(second) => (tuned, second),
+        Err(_) => (plain.clone(), probe(plain, place.clone()).await?),
+    };
+    let checked = tokio::time::timeout(TIMEOUT, pooler::loses_statements(first, second)).await;
+    match checked.map_err(|_| StoreError::TimedOut(TIMEOUT))?.map_err(StoreError::from)? {
+        true => Err(OpenError::Pooler(place)),
+        false => Ok(options),
     }
 }
 
@@ -147,17 +204,14 @@ impl Location {
 async fn probe<O: ConnectOptions<Connection: Sized>>(
     options: &O,
     place: String,
-) -> Result<(), OpenError> {
-    let error = match tokio::time::timeout(PATIENCE, options.connect()).await {
-        Ok(Ok(connection)) => {
-            let _ = connection.close().await;
-            return Ok(());
-        }
+) -> Result<O::Connection, OpenError> {
+    let error = match tokio::time::timeout(TIMEOUT, options.connect()).await {
+        Ok(Ok(connection)) => return Ok(connection),
         Ok(Err(error)) => error,
         Err(_) => {
             return Err(OpenError::Unreachable {
                 place,
-                cause: format!("no answer within {PATIENCE:?}"),
+                cause: format!("no answer within {TIMEOUT:?}"),
             });
         }
     };
@@ -193,9 +247,16 @@ async fn claim_file(options: &SqliteConnectOptions) -> Result<File, OpenError> {
             .await
             .map_err(|error| failed(&error))?;
     connection.close().await.map_err(|error| failed(&error))?;
-    if !tables.is_empty() && !tables.iter().any(|table| table == migrations::TABLE) {
+    if !tables.is_empty() && !tables.iter().any(|table| table == "taskyard_migration") {
         return Err(OpenError::Foreign(path.into()));
     }
+    // These are kept in the file, and the first two can be set only while it is empty.
+    let mut options = options.clone().journal_mode(SqliteJournalMode::Wal);
+    if tables.is_empty() {
+        options = options.page_size(8192).auto_vacuum(SqliteAutoVacuum::Incremental);
+    }
+    let connection = options.connect().await.map_err(|error| failed(&error))?;
+    connection.close().await.map_err(|error| failed(&error))?;
     Ok(lock)
 }
 
@@ -217,107 +278,34 @@ fn lock_file(database: &Path) -> std::io::Result<File> {
     create(&database.with_added_extension("lock"))
 }
 
-async fn migrate(target: &Target) -> Result<(), OpenError> {
-    let connection = target.pool(Role::Migrator);
-    if let Some(lock) = target.dialect().migration_lock() {
-        connection.execute_unprepared(lock).await?;
-    }
-    if let Some(sql) = target.dialect().unsynced_commits()
-        && connection.query_one_raw(target.dialect().statement(sql)).await?.is_some()
-    {
-        tracing::warn!(
-            "set innodb_flush_log_at_trx_commit = 1, or a crash of the database can lose tasks"
-        );
-    }
-    let known = Migrator::migrations();
-    let applied = Migrator::get_migration_models(&connection).await?;
-    if let Some(unknown) =
-        applied.iter().find(|done| known.iter().all(|known| known.name() != done.version))
-    {
-        return Err(OpenError::NewerSchema(unknown.version.clone()));
-    }
-    if applied.len() < known.len() {
-        Migrator::up(&connection, None).await?;
-    }
-    Ok(connection.close().await?)
-}
-
-impl Target {
-    pub(super) fn dialect(&self) -> Dialect {
-        match self {
-            Target::Sqlite(_) => Dialect::Sqlite,
-            Target::Postgres(_) => Dialect::Postgres,
-            Target::MySql(_) => Dialect::MySql,
-        }
-    }
-
+impl Location {
     /// A pool that connects when it is first used.
-    pub(super) fn pool(&self, role: Role) -> DatabaseConnection {
-        let settings: Arc<str> = self.dialect().session_settings(role == Role::Writer).into();
+    fn pool(&self, size: u32, is_read_only: bool) -> DatabaseConnection {
         match self {
-            Target::Sqlite(options) => {
-                let options = match role {
-                    Role::Reader => {
-                        options.clone().pragma("query_only", "on").statement_cache_capacity(32)
-                    }
-                    _ => sqlite_writer(options.clone()),
-                };
-                sized(SqlitePoolOptions::new(), role, 4)
-                    .connect_lazy_with(options.row_buffer_size(1024))
-                    .into()
+            Location::Sqlite(options) => {
+                let options = (options.clone())
+                    .pragma("query_only", if is_read_only { "on" } else { "off" })
+                    .synchronous(SqliteSynchronous::Full)
+                    .statement_cache_capacity(32)
+                    .row_buffer_size(1024);
+                sized(SqlitePoolOptions::new(), size.min(4)).connect_lazy_with(options).into()
             }
-            Target::Postgres(options) => sized(PgPoolOptions::new(), role, 8)
-                .after_connect(move |connection, _| {
-                    let settings = AssertSqlSafe(settings.clone());
-                    Box::pin(async move { connection.execute(settings).await.map(drop) })
-                })
-                .connect_lazy_with(options.clone())
-                .into(),
-            Target::MySql(options) => sized(MySqlPoolOptions::new(), role, 8)
-                .after_connect(move |connection, _| {
-                    let settings = AssertSqlSafe(settings.clone());
+            Location::Postgres(options) => {
+                sized(PgPoolOptions::new(), size).connect_lazy_with(options.clone()).into()
+            }
+            Location::MySql(options) => sized(MySqlPoolOptions::new(), size)
+                .after_connect(|connection, _| {
+                    let settings = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+                        SET autocommit = 1";
                     Box::pin(async move { connection.execute(settings).await.map(drop) })
                 })
                 .connect_lazy_with(options.clone())
                 .into(),
         }
     }
-
-    /// Rings `bell` at each other node's commit, until the connection fails.
-    pub(super) async fn listen(&self, node: NodeId, bell: &Notify) -> Result<(), sqlx::Error> {
-        let Target::Postgres(options) = self else { return std::future::pending().await };
-        let pool = PgPoolOptions::new().max_connections(1).connect_lazy_with(options.clone());
-        let mut listener = PgListener::connect_with(&pool).await?;
-        listener.listen(CHANNEL).await?;
-        let own = node.0.to_string();
-        loop {
-            if listener.recv().await?.payload() != own {
-                bell.notify_one();
-            }
-        }
-    }
 }
 
-fn sized<D: sqlx::Database>(options: PoolOptions<D>, role: Role, readers: u32) -> PoolOptions<D> {
-    let options = options.test_before_acquire(false).acquire_timeout(PATIENCE * 6);
-    match role {
-        Role::Writer | Role::Migrator => {
-            options.max_connections(1).idle_timeout(None).max_lifetime(None)
-        }
-        Role::Reader => options.max_connections(readers).idle_timeout(Duration::from_secs(60)),
-    }
-}
-
-fn sqlite_writer(options: SqliteConnectOptions) -> SqliteConnectOptions {
-    options
-        .page_size(8192)
-        .journal_mode(SqliteJournalMode::Wal)
-        .synchronous(SqliteSynchronous::Full)
-        // On macOS a plain sync stops at the drive's cache.
-        .pragma("fullfsync", "on")
-        .pragma("temp_store", "memory")
-        .pragma("cache_size", "-4096")
-        .pragma("journal_size_limit", "67108864")
-        .foreign_keys(false)
-        .statement_cache_capacity(400)
+fn sized<D: sqlx::Database>(options: PoolOptions<D>, size: u32) -> PoolOptions<D> {
+    let options = options.test_before_acquire(false).acquire_timeout(TIMEOUT * 6);
+    options.max_connections(size).idle_timeout(Duration::from_secs(60))
 }

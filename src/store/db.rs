@@ -1,151 +1,192 @@
-//! Runs statements, in as few round trips as each database allows.
+//! Runs reads: within a time limit, on a connection that is alive, and counted.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseExecutor, DatabaseTransaction, QueryResult,
+    ColumnTrait, ConnAcquireErr, ConnectionTrait, DatabaseConnection, DbBackend, DbErr, ExecResult,
+    QueryResult, RuntimeErr, Statement, Value,
+    sea_query::{Expr, ValueType, postgres_array::NotU8},
 };
+use sea_orm_migration::async_trait::async_trait;
+use tokio::{sync::Semaphore, time::timeout};
 
-use super::{
-    Result, Store,
-    dialect::Dialect,
-    sql::{Sql, Statements},
-};
+use crate::model::Refusal;
 
-/// Somewhere to run queries. Dropping it rolls back whatever it has begun.
+/// How long a database server may take to answer before it counts as away.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+/// The most values in one query's list.
+pub(super) const LIST_VALUES: usize = 4_096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Database(#[from] DbErr),
+    #[error(transparent)]
+    Driver(#[from] sqlx::Error),
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("the database did not answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("another node has taken the lead, or the database has gone back to a copy")]
+    Fenced,
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Refusal {
+        match error {
+            StoreError::Database(DbErr::ConnectionAcquire(ConnAcquireErr::Timeout)) => {
+                Refusal::Overloaded
+            }
+            StoreError::Fenced => Refusal::NoLeader(error.to_string()),
+            error => Refusal::DatabaseUnavailable(error.to_string()),
+        }
+    }
+}
+
+/// Why the database is asked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// A commit that changes something.
+    Write,
+    /// Rows for the leader's decisions.
+    Load,
+    Read,
+    /// Who leads, the clock, and heartbeats.
+    Election,
+}
+
+impl Purpose {
+    pub const ALL: [(Purpose, &str); 4] = [
+        (Purpose::Write, "write"),
+        (Purpose::Load, "load"),
+        (Purpose::Read, "read"),
+        (Purpose::Election, "election"),
+    ];
+}
+
+/// Connections that are replaced together when one turns out to be dead or stuck.
+pub(super) struct Pool {
+    open: Box<dyn Fn() -> DatabaseConnection + Send + Sync>,
+    /// With how often it has been replaced.
+    current: Mutex<(DatabaseConnection, u64)>,
+    turns: Semaphore,
+}
+
+impl Pool {
+    pub fn new(
+        size: u32,
+        open: impl Fn() -> DatabaseConnection + Send + Sync + 'static,
+    ) -> Arc<Pool> {
+        let (current, turns) = (Mutex::new((open(), 0)), Semaphore::new(size as usize));
+        Arc::new(Pool { open: Box::new(open), current, turns })
+    }
+
+    pub fn connection(&self) -> DatabaseConnection {
+        self.current.lock().0.clone()
+    }
+
+    /// Of the calls that fail on one generation only the first replaces it.
+    fn renew(&self, generation: u64) {
+        let mut current = self.current.lock();
+        if current.1 == generation {
+            *current = ((self.open)(), generation + 1);
+        }
+    }
+}
+
+/// Somewhere to run queries that each stand alone.
+#[derive(Clone)]
 pub struct Db {
-    store: Store,
-    link: Link,
-}
-
-pub(super) enum Link {
-    Pool(DatabaseConnection),
-    Snapshot(DatabaseTransaction),
-    /// The writer's connection. A transaction object is sea-orm's only way to keep hold of one, and
-    /// going back to the pool would cost a round trip at each commit; so it is kept, and the real
-    /// transactions begin and end by statements.
-    Writer {
-        connection: DatabaseTransaction,
-        state: Mutex<Writing>,
-    },
-}
-
-#[derive(Default)]
-pub(super) struct Writing {
-    pub has_begun: bool,
-    /// On SQLite, where several statements can travel together: those that have yet to leave.
-    pub unsent: Sql,
+    pub(super) pool: Arc<Pool>,
+    pub(super) backend: DbBackend,
+    pub(super) queries: Arc<AtomicU64>,
 }
 
 impl Db {
-    pub(super) fn new(store: &Store, link: Link) -> Db {
-        Db { store: store.clone(), link }
-    }
-
-    /// Returns once what it has begun is durable.
-    pub async fn commit(self) -> Result<()> {
-        if let Link::Writer { state, .. } = &self.link
-            && state.lock().has_begun
-        {
-            match self.dialect() {
-                Dialect::Sqlite => {
-                    self.execute(Sql::new("COMMIT", [])).await?;
-                    self.flush().await?;
-                }
-                _ => self.execute_plain("COMMIT").await?,
+    async fn run<T, F>(
+        &self,
+        call: impl Fn(DatabaseConnection) -> F,
+    ) -> std::result::Result<T, DbErr>
+    where
+        F: Future<Output = std::result::Result<T, DbErr>>,
+    {
+        self.queries.fetch_add(1, Relaxed);
+        if self.backend == DbBackend::Sqlite {
+            return call(self.pool.connection()).await;
+        }
+        let crowded = |_| DbErr::ConnectionAcquire(ConnAcquireErr::Timeout);
+        let _turn = timeout(TIMEOUT, self.pool.turns.acquire()).await.map_err(crowded)?;
+        let mut is_first = true;
+        loop {
+            let (connection, generation) = self.pool.current.lock().clone();
+            let outcome = timeout(TIMEOUT, call(connection)).await;
+            if let Ok(Ok(answer)) = outcome {
+                return Ok(answer);
+            }
+            self.pool.renew(generation);
+            let silent = |_| RuntimeErr::Internal(StoreError::TimedOut(TIMEOUT).to_string());
+            let failed = outcome.map_err(silent).map_err(DbErr::Conn)?;
+            // The database may only have closed the connection while it was idle.
+            if !std::mem::take(&mut is_first) {
+                return failed;
             }
         }
-        match self.link {
-            Link::Snapshot(transaction) => self.store.in_time(transaction.commit()).await?,
-            Link::Writer { connection, .. } => *self.store.0.idle_writer.lock() = Some(connection),
-            Link::Pool(_) => {}
+    }
+
+    /// Matches the rows in which a column has one of at most [`LIST_VALUES`] values.
+    pub(super) fn among<T>(&self, column: impl ColumnTrait, values: impl Iterator<Item = T>) -> Expr
+    where
+        T: Into<Value> + ValueType + NotU8 + Clone,
+    {
+        let mut values: Vec<T> = values.collect();
+        if self.backend == DbBackend::Postgres {
+            return column.eq_any(values);
         }
-        Ok(())
-    }
-
-    pub(super) fn dialect(&self) -> Dialect {
-        self.store.dialect()
-    }
-
-    fn connection(&self) -> DatabaseExecutor<'_> {
-        match &self.link {
-            Link::Pool(pool) => pool.into(),
-            Link::Snapshot(connection) | Link::Writer { connection, .. } => connection.into(),
+        // Each length of list is a statement to prepare and keep, so there are only a few.
+        let length = [1, 8, 64, 256, 1_024, LIST_VALUES].into_iter().find(|it| *it >= values.len());
+        if let Some((length, last)) = length.zip(values.last().cloned()) {
+            values.resize(length, last);
         }
-    }
-
-    /// Runs statements that have no values, without preparing them.
-    pub(super) async fn execute_plain(&self, text: &str) -> Result<()> {
-        self.store.in_time(self.connection().execute_unprepared(text)).await.map(drop)
-    }
-
-    /// A failure may show only at a later call, and at the latest at the commit.
-    pub(super) async fn execute(&self, sql: Sql) -> Result<()> {
-        let (Link::Writer { state, .. }, Dialect::Sqlite) = (&self.link, self.dialect()) else {
-            return self.send(sql).await;
-        };
-        let due = {
-            let mut state = state.lock();
-            // With no other writer, reads before the first write need no transaction.
-            if !std::mem::replace(&mut state.has_begun, true) {
-                state.unsent = Sql::new("BEGIN IMMEDIATE", []);
-            }
-            state.unsent.carry(sql)
-        };
-        match due {
-            Some(sql) => self.send(sql).await,
-            None => Ok(()),
-        }
-    }
-
-    /// Builds each statement while the one before it runs.
-    pub(super) async fn execute_all(&self, mut statements: Statements<'_>) -> Result<()> {
-        let mut next = statements.next();
-        while let Some(sql) = next {
-            let done;
-            (done, next) = futures::join!(self.execute(sql), async { statements.next() });
-            done?;
-        }
-        Ok(())
-    }
-
-    async fn flush(&self) -> Result<()> {
-        let Link::Writer { state, .. } = &self.link else { return Ok(()) };
-        let unsent = std::mem::take(&mut state.lock().unsent);
-        if unsent.is_empty() { Ok(()) } else { self.send(unsent).await }
-    }
-
-    async fn send(&self, sql: Sql) -> Result<()> {
-        self.store
-            .in_time(self.connection().execute_raw(self.dialect().statement(sql)))
-            .await
-            .map(drop)
-    }
-
-    pub(super) async fn query(&self, sql: Sql) -> Result<Vec<QueryResult>> {
-        self.flush().await?;
-        let statement = self.dialect().statement(sql);
-        let rows = self.store.in_time(self.connection().query_all_raw(statement)).await;
-        if matches!(self.link, Link::Pool(_)) { self.store.explain_read(rows) } else { rows }
-    }
-
-    pub(super) async fn query_all(&self, statements: Statements<'_>) -> Result<Vec<QueryResult>> {
-        let mut rows = Vec::new();
-        for sql in statements {
-            rows.append(&mut self.query(sql).await?);
-        }
-        Ok(rows)
-    }
-
-    /// The first column of each row.
-    pub(super) async fn integers(&self, sql: Sql) -> Result<Vec<i64>> {
-        self.query(sql).await?.iter().map(|row| integer(row, 0)).collect()
+        column.is_in(values)
     }
 }
 
-pub(super) fn integer(row: &QueryResult, column: usize) -> Result<i64> {
-    Ok(row.try_get_by_index(column)?)
-}
+#[async_trait]
+impl ConnectionTrait for Db {
+    fn get_database_backend(&self) -> DbBackend {
+        self.backend
+    }
 
-pub(super) fn bytes(row: &QueryResult, column: usize) -> Result<Vec<u8>> {
-    Ok(row.try_get_by_index(column)?)
+    async fn execute_raw(&self, statement: Statement) -> std::result::Result<ExecResult, DbErr> {
+        let statement = &statement;
+        self.run(|db| async move { db.execute_raw(statement.clone()).await }).await
+    }
+
+    async fn execute_unprepared(&self, sql: &str) -> std::result::Result<ExecResult, DbErr> {
+        self.run(|db| async move { db.execute_unprepared(sql).await }).await
+    }
+
+    async fn query_one_raw(
+        &self,
+        statement: Statement,
+    ) -> std::result::Result<Option<QueryResult>, DbErr> {
+        Ok(self.query_all_raw(statement).await?.into_iter().next())
+    }
+
+    async fn query_all_raw(
+        &self,
+        statement: Statement,
+    ) -> std::result::Result<Vec<QueryResult>, DbErr> {
+        let statement = &statement;
+        self.run(|db| async move { db.query_all_raw(statement.clone()).await }).await
+    }
 }

@@ -2,13 +2,20 @@
 
 use std::ops::Range;
 
-use sea_orm::Value;
+use sea_orm::{
+    ColumnTrait, ConnectionTrait, EntityTrait, ExprTrait, QueryFilter, QueryOrder, QueryResult,
+    QuerySelect, QueryTrait, Select,
+    sea_query::{
+        self, Asterisk, Expr, Query, SelectStatement, UnionType,
+        extension::mysql::{IndexHintScope, MySqlSelectStatementExt},
+    },
+};
 
 use super::{
-    Db, Result, integer,
-    sql::{Sql, repeated},
+    db::{Db, LIST_VALUES, Result},
+    entities::{tag, task_status as status},
 };
-use crate::model::{Seq, Shelf, State, Tag, Time};
+use crate::model::{IndexKey, Seq, Tag};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Order {
@@ -20,15 +27,53 @@ pub enum Order {
 #[derive(Clone, Debug)]
 pub enum Search {
     Everywhere,
-    /// On these shelves.
-    Shelves(Vec<Shelf>),
-    /// Among the tasks that have all these tags, the rarest first, and, if given, are on these shelves.
-    Tagged(Vec<Tag>, Option<Vec<Shelf>>),
+    /// Under these index keys.
+    Keys(Vec<IndexKey>),
+    /// Among the tasks that have all these tags, the rarest first, and, if given, one of these keys.
+    Tagged(Vec<Tag>, Option<Vec<IndexKey>>),
 }
 
-const SHELVES_PER_QUERY: usize = 50;
+/// A place in the index by time: a task's `index_time` and number.
+pub type TimeCursor = (i64, Seq);
+
+const KEYS_PER_QUERY: usize = 50;
+
+fn statuses(index: &'static str) -> Select<status::Entity> {
+    let mut select = status::Entity::find().select_only();
+    QueryTrait::query(&mut select).force_index(index, IndexHintScope::All);
+    select
+}
+
+/// All the rows of several queries, each with an order and a limit of its own.
+fn union(parts: impl Iterator<Item = SelectStatement>) -> SelectStatement {
+    let mut parts = parts.enumerate().map(|(number, part)| {
+        Query::select().column(Asterisk).from_subquery(part, format!("part{number}")).take()
+    });
+    let mut all = parts.next().unwrap_or_default();
+    all.unions(parts.map(|part| (UnionType::All, part))).take()
+}
+
+/// A column of the task that a row of the tag table is for. Such a subquery is run row by row, where a
+/// join might be turned around.
+pub(super) fn of_tagged_task(column: status::Column) -> Expr {
+    let same =
+        Expr::col((status::Entity, status::Column::Seq)).equals((tag::Entity, tag::Column::Seq));
+    status::Entity::find().select_only().column(column).filter(same).into_query().into()
+}
+
+fn integers<const N: usize>(row: QueryResult) -> Result<[i64; N]> {
+    let mut values = [0; N];
+    for (index, value) in values.iter_mut().enumerate() {
+        *value = row.try_get_by_index(index)?;
+    }
+    Ok(values)
+}
 
 impl Db {
+    async fn rows<const N: usize>(&self, select: SelectStatement) -> Result<Vec<[i64; N]>> {
+        self.query_all(&select).await?.into_iter().map(integers).collect()
+    }
+
     /// The first `limit` numbers within `range`.
     pub async fn find(
         &self,
@@ -37,119 +82,113 @@ impl Db {
         order: Order,
         limit: usize,
     ) -> Result<Vec<Seq>> {
-        let direction = if order == Order::NewestFirst { "DESC" } else { "ASC" };
-        let page = format!("seq >= ? AND seq < ? ORDER BY seq {direction} LIMIT {limit}");
-        let bounds = || [Value::from(range.start.0), range.end.0.into()];
+        fn page<E: EntityTrait>(
+            select: Select<E>,
+            seq: E::Column,
+            (range, order, limit): (&Range<Seq>, Order, usize),
+        ) -> SelectStatement {
+            let order = if order == Order::NewestFirst {
+                sea_query::Order::Desc
+            } else {
+                sea_query::Order::Asc
+            };
+            let select =
+                select.column(seq).filter(seq.gte(range.start.0)).filter(seq.lt(range.end.0));
+            select.order_by(seq, order).limit(limit as u64).into_query()
+        }
+        let bounds = (&range, order, limit);
+        let queries = match search {
+            Search::Everywhere => vec![page(statuses("PRIMARY"), status::Column::Seq, bounds)],
+            Search::Keys(keys) => {
+                let one = |key: &IndexKey| {
+                    let select =
+                        statuses("taskyard_task_by_key").filter(status::Column::IndexKey.eq(key.0));
+                    page(select, status::Column::Seq, bounds)
+                };
+                keys.chunks(KEYS_PER_QUERY).map(|keys| union(keys.iter().map(one))).collect()
+            }
+            Search::Tagged(tags, keys) => {
+                let mut select =
+                    tag::Entity::find().select_only().filter(tag::Column::Tag.eq(tags[0].0));
+                for other in &tags[1..] {
+                    let same = Expr::col(("other", tag::Column::Seq))
+                        .equals((tag::Entity, tag::Column::Seq));
+                    let mut has = Query::select();
+                    has.column(("other", tag::Column::Tag))
+                        .from_as(tag::Entity, "other")
+                        .and_where(same);
+                    has.and_where(Expr::col(("other", tag::Column::Tag)).eq(other.0));
+                    select = select.filter(Expr::from(has).is_not_null());
+                }
+                if let Some(keys) = keys.as_ref().filter(|keys| keys.len() <= 1_000) {
+                    let keys = keys.iter().map(|key| key.0);
+                    select = select.filter(of_tagged_task(status::Column::IndexKey).is_in(keys));
+                }
+                vec![page(select, tag::Column::Seq, bounds)]
+            }
+        };
         let mut found = Vec::new();
-        match search {
-            Search::Everywhere => {
-                found = self
-                    .integers(Sql::new(
-                        format!("SELECT seq FROM taskyard_task WHERE {page}"),
-                        bounds(),
-                    ))
-                    .await?;
-            }
-            Search::Shelves(shelves) => {
-                let table = self.dialect().tasks_by("shelf");
-                let one = format!("SELECT seq FROM {table} WHERE shelf = ? AND {page}");
-                for shelves in shelves.chunks(SHELVES_PER_QUERY) {
-                    let parts: Vec<_> = (0..shelves.len())
-                        .map(|n| format!("SELECT seq FROM ({one}) s{n}"))
-                        .collect();
-                    let text = format!(
-                        "{} ORDER BY seq {direction} LIMIT {limit}",
-                        parts.join(" UNION ALL ")
-                    );
-                    let values = shelves
-                        .iter()
-                        .flat_map(|shelf| [shelf.0.into()].into_iter().chain(bounds()));
-                    found.extend(self.integers(Sql::new(text, values.collect::<Vec<_>>())).await?);
-                }
-            }
-            Search::Tagged(tags, shelves) => {
-                let mut sql =
-                    Sql::new("SELECT seq FROM taskyard_tag g WHERE tag = ?", [tags[0].0.into()]);
-                // Subqueries that give a value are run row by row, where a join might be turned around.
-                for tag in &tags[1..] {
-                    sql.push(
-                        " AND (SELECT 1 FROM taskyard_tag o WHERE o.tag = ? AND o.seq = g.seq) = 1",
-                        [tag.0.into()],
-                    );
-                }
-                if let Some(shelves) = shelves.as_ref().filter(|shelves| shelves.len() <= 1_000) {
-                    let any = repeated("?", shelves.len());
-                    let test = format!(
-                        " AND (SELECT shelf FROM taskyard_task t WHERE t.seq = g.seq) IN ({any})"
-                    );
-                    sql.push(&test, shelves.iter().map(|shelf| shelf.0.into()));
-                }
-                sql.push(&format!(" AND {page}"), bounds());
-                found = self.integers(sql).await?;
-            }
+        for query in queries {
+            found.extend(self.rows(query).await?.into_iter().map(|[seq]| Seq(seq)));
+            found.sort_unstable_by_key(
+                |seq| if order == Order::NewestFirst { -seq.0 } else { seq.0 },
+            );
+            found.truncate(limit);
         }
-        found.sort_unstable();
-        if order == Order::NewestFirst {
-            found.reverse();
-        }
-        Ok(found.into_iter().take(limit).map(Seq).collect())
+        Ok(found)
     }
 
     /// How far back a tag's thousandth task is: the lower, the rarer the tag.
     pub async fn commonness(&self, tag: Tag) -> Result<i64> {
-        let text =
-            "SELECT seq FROM taskyard_tag WHERE tag = ? ORDER BY seq DESC LIMIT 1 OFFSET 1000";
-        Ok(self.integers(Sql::new(text, [tag.0.into()])).await?.pop().unwrap_or(0))
-    }
-
-    /// Whether any unfinished task has the tag.
-    pub async fn any_unfinished(&self, tag: Tag) -> Result<bool> {
-        let text = "SELECT seq FROM taskyard_tag g WHERE tag = ? \
-             AND (SELECT shelf & 7 FROM taskyard_task t WHERE t.seq = g.seq) < ? LIMIT 1";
-        Ok(!self
-            .query(Sql::new(text, [tag.0.into(), (State::Succeeded as i64).into()]))
-            .await?
-            .is_empty())
+        let select = tag::Entity::find().select_only().column(tag::Column::Seq);
+        let select = select.filter(tag::Column::Tag.eq(tag.0)).order_by_desc(tag::Column::Seq);
+        Ok(select.offset(1_000).into_tuple().one(self).await?.unwrap_or(0))
     }
 
     /// Whether any of these tasks has the tag.
     pub async fn any_tagged(&self, tag: Tag, seqs: &[Seq]) -> Result<bool> {
-        let select = format!("SELECT seq FROM taskyard_tag WHERE tag = {} AND seq", tag.0);
-        let statements = self.dialect().among(&select, seqs.iter().map(|seq| seq.0));
-        Ok(!self.query_all(statements).await?.is_empty())
+        for seqs in seqs.chunks(LIST_VALUES) {
+            let among = self.among(tag::Column::Seq, seqs.iter().map(|seq| seq.0));
+            let select = tag::Entity::find().filter(tag::Column::Tag.eq(tag.0)).filter(among);
+            if select.one(self).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
-    /// The first `limit` tasks with a wake time from `from` to `until`, and that time.
-    pub async fn waking(&self, from: Time, until: Time, limit: usize) -> Result<Vec<(Time, Seq)>> {
-        let text = format!(
-            "SELECT wake_time, seq FROM {} WHERE wake_time > 0 AND wake_time >= ? AND wake_time <= ? \
-             ORDER BY wake_time, seq LIMIT {limit}",
-            self.dialect().tasks_by("wake")
-        );
-        self.timed(Sql::new(text, [from.0.into(), until.0.into()])).await
-    }
-
-    /// A shelf's first `limit` finished tasks after `after`, in the order in which they ended.
-    pub async fn finished(
+    /// For each index key, the first `limit` tasks after its cursor in the index by time, in order.
+    pub async fn by_time(
         &self,
-        shelf: Shelf,
-        after: (Time, Seq),
+        cursors: &[(IndexKey, TimeCursor)],
         limit: usize,
-    ) -> Result<Vec<(Time, Seq)>> {
-        let text = format!(
-            "SELECT end_time, seq FROM {} WHERE shelf = ? AND end_time > 0 AND end_time >= ? \
-             AND (end_time > ? OR seq > ?) ORDER BY end_time, seq LIMIT {limit}",
-            self.dialect().tasks_by("end")
-        );
-        let (time, seq) = (after.0.0, after.1.0);
-        self.timed(Sql::new(text, [shelf.0.into(), time.into(), time.into(), seq.into()])).await
-    }
-
-    async fn timed(&self, sql: Sql) -> Result<Vec<(Time, Seq)>> {
-        self.query(sql)
-            .await?
-            .iter()
-            .map(|row| Ok((Time(integer(row, 0)?), Seq(integer(row, 1)?))))
-            .collect()
+    ) -> Result<Vec<Vec<TimeCursor>>> {
+        use status::Column::{IndexKey, IndexTime};
+        let mut pages = vec![Vec::new(); cursors.len()];
+        for (chunk, cursors) in cursors.chunks(KEYS_PER_QUERY).enumerate() {
+            // The rest of the cursor's own time is a query apart, as a million tasks may share one.
+            let parts = cursors.iter().enumerate().flat_map(|(index, (key, (time, seq)))| {
+                let select = statuses("taskyard_task_by_time")
+                    .column_as(Expr::val((chunk * KEYS_PER_QUERY + index) as i64), "part")
+                    .columns([IndexTime, status::Column::Seq])
+                    .filter(IndexKey.eq(key.0))
+                    .order_by_asc(IndexTime)
+                    .order_by_asc(status::Column::Seq)
+                    .limit(limit as u64);
+                let same = select
+                    .clone()
+                    .filter(IndexTime.eq(*time))
+                    .filter(status::Column::Seq.gt(seq.0));
+                [same.into_query(), select.filter(IndexTime.gt(*time)).into_query()]
+            });
+            for [part, time, seq] in self.rows(union(parts)).await? {
+                pages[part as usize].push((time, Seq(seq)));
+            }
+        }
+        for page in &mut pages {
+            page.sort_unstable();
+            page.truncate(limit);
+        }
+        Ok(pages)
     }
 }

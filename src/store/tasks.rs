@@ -1,161 +1,170 @@
-//! Reads and writes whole tasks. Each has a row that never changes, and a small one that does.
+//! Reads whole tasks.
 
-use sea_orm::{QueryResult, Value};
+use sea_orm::{
+    ColumnTrait, ConnectionTrait, EntityTrait, JoinType, QueryFilter, QueryOrder, QueryResult,
+    QuerySelect, QueryTrait, RelationTrait, Select,
+};
 
 use super::{
-    Db, Result, bytes,
-    dialect::Dialect,
-    integer,
-    sql::{Sql, Statements},
+    db::{Db, LIST_VALUES, Result},
+    entities::{alias, task_spec, task_status},
+    records::Recorded,
+    rows,
 };
-use crate::model::{Change, Payload, Seq, Shelf, Tag, Task, Time, codec};
+use crate::model::{
+    Alias, Payload, Seq, State, Task,
+    lifecycle::{Damage, Status},
+};
 
-/// Whether to read tasks' results too. They may be large.
+/// Which of a task's large parts to read.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Results {
-    With,
-    Without,
+pub enum Detail {
+    Brief,
+    Payload,
+    Result,
+    Full,
 }
 
-impl Results {
-    /// Every spec has its task. The join is outer only so that no planner starts from the other side.
-    fn select_by(self, column: &str, last: &str) -> String {
-        let result = if self == Results::With { "result" } else { "0" };
-        format!(
-            "SELECT s.seq, definition, status, {result}, {last} FROM taskyard_spec s \
-             LEFT JOIN taskyard_task t ON t.seq = s.seq WHERE s.{column}"
-        )
+/// A task as read. One that is damaged has a stand-in.
+pub struct Stored {
+    pub task: Task,
+    pub payload: Option<Payload>,
+    pub damage: Option<Damage>,
+}
+
+impl Detail {
+    fn has_payload(self) -> bool {
+        matches!(self, Detail::Payload | Detail::Full)
     }
 
-    fn task(self, row: &QueryResult) -> Result<Task> {
-        let result = if self == Results::With { payload(row, 3)? } else { None };
-        let (definition, status) =
-            (codec::decode(&bytes(row, 1)?)?, codec::decode(&bytes(row, 2)?)?);
-        Ok(Task::stored(Seq(integer(row, 0)?), definition, status, result))
+    fn has_result(self) -> bool {
+        matches!(self, Detail::Result | Detail::Full)
+    }
+
+    /// Every spec has its status. The join is outer only so that no planner starts from the other side.
+    fn select(self) -> Select<task_spec::Entity> {
+        use task_spec::Column::*;
+        let mut select = task_spec::Entity::find()
+            .join(JoinType::LeftJoin, task_spec::Relation::Status.def())
+            .select_only()
+            .columns([Seq, Id, Kind, Queue, Record])
+            .column_as(task_status::Column::Record, "status");
+        if self.has_payload() {
+            select = select.columns([Payload, PayloadRecord]);
+        }
+        if self.has_result() {
+            select =
+                select.columns([task_status::Column::Result, task_status::Column::ResultRecord]);
+        }
+        select
+    }
+
+    /// Gives nothing for a damaged row.
+    fn read(self, row: &QueryResult) -> Option<Stored> {
+        let text = |index| row.try_get_by_index::<String>(index).ok();
+        let bytes = |index| row.try_get_by_index::<Vec<u8>>(index).ok();
+        let body =
+            |at| rows::join(row.try_get_by_index(at).ok()?, row.try_get_by_index(at + 1).ok()?);
+        let definition = rows::definition([text(1)?, text(2)?, text(3)?], bytes(4)?)?;
+        let status = Status::decode(bytes(5)?)?;
+        let payload = if self.has_payload() { Some(body(6)?) } else { None };
+        let result = if self.has_result() {
+            Some(body(6 + 2 * usize::from(self.has_payload()))?)
+        } else {
+            None
+        };
+        let task = Task::stored(Seq(row.try_get_by_index(0).ok()?), definition, status, result);
+        let task = if task.state() == State::Succeeded { task } else { task.into_brief() };
+        Some(Stored { task, payload, damage: None })
     }
 }
 
-fn payload(row: &QueryResult, column: usize) -> Result<Option<Payload>> {
-    let bytes = bytes(row, column)?;
-    Ok((!bytes.is_empty()).then(|| codec::decode(&bytes)).transpose()?)
-}
-
-fn payload_value(payload: Option<&Payload>) -> Value {
-    payload
-        .map(|payload| codec::encode_sized(payload, payload.bytes.len()))
-        .unwrap_or_default()
-        .into()
+/// Whether any task could have this id. PostgreSQL would refuse some others, and MySQL ignore spaces.
+fn is_possible(id: &&str) -> bool {
+    id.len() <= 400 && id.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 impl Db {
-    async fn rows_of(&self, select: &str, seqs: &[Seq]) -> Result<Vec<QueryResult>> {
-        self.query_all(self.dialect().among(select, seqs.iter().map(|seq| seq.0))).await
+    async fn read(&self, select: Select<task_spec::Entity>, detail: Detail) -> Result<Vec<Stored>> {
+        let (mut tasks, mut damaged) = (Vec::new(), Vec::new());
+        for row in self.query_all(&select.into_query()).await? {
+            match detail.read(&row) {
+                Some(stored) => tasks.push(stored),
+                None => damaged.push(row.try_get_by_index::<i64>(0)?),
+            }
+        }
+        for seqs in damaged.chunks(16) {
+            let specs =
+                task_spec::Entity::find().filter(task_spec::Column::Seq.is_in(seqs.to_vec()));
+            for spec in specs.all(self).await? {
+                let Some(status) = task_status::Entity::find_by_id(spec.seq).one(self).await?
+                else {
+                    continue;
+                };
+                tracing::error!(task = spec.id, "a stored record of this task is damaged");
+                let payload = rows::join(spec.payload.clone(), spec.payload_record.clone());
+                let payload = detail.has_payload().then(|| payload.unwrap_or_default());
+                let (task, damage) = rows::stand_in(spec, status);
+                tasks.push(Stored { task, payload, damage: Some(damage) });
+            }
+        }
+        Ok(tasks)
     }
 
     /// Those of these tasks that exist, in any order.
-    pub async fn tasks(&self, seqs: &[Seq], results: Results) -> Result<Vec<Task>> {
-        self.rows_of(&results.select_by("seq", "0"), seqs)
-            .await?
-            .iter()
-            .map(|row| results.task(row))
-            .collect()
+    pub async fn tasks(&self, seqs: &[Seq], detail: Detail) -> Result<Vec<Stored>> {
+        let mut tasks = Vec::new();
+        for seqs in seqs.chunks(LIST_VALUES) {
+            let among = self.among(task_spec::Column::Seq, seqs.iter().map(|seq| seq.0));
+            tasks.append(&mut self.read(detail.select().filter(among), detail).await?);
+        }
+        Ok(tasks)
     }
 
-    /// Likewise, each with its payload.
-    pub async fn with_payloads(
-        &self,
-        seqs: &[Seq],
-        results: Results,
-    ) -> Result<Vec<(Task, Payload)>> {
-        let rows = self.rows_of(&results.select_by("seq", "payload"), seqs).await?;
-        rows.iter()
-            .map(|row| Ok((results.task(row)?, payload(row, 4)?.unwrap_or_default())))
-            .collect()
+    /// Those of the tasks with these ids that exist, in any order.
+    pub async fn tasks_named(&self, ids: &[&str], detail: Detail) -> Result<Vec<Stored>> {
+        let (ids, mut tasks): (Vec<&str>, _) =
+            (ids.iter().copied().filter(is_possible).collect(), Vec::new());
+        for ids in ids.chunks(LIST_VALUES) {
+            let among = self.among(task_spec::Column::Id, ids.iter().map(|id| String::from(*id)));
+            tasks.append(&mut self.read(detail.select().filter(among), detail).await?);
+        }
+        Ok(tasks)
     }
 
-    /// Those of these tasks that exist, in any order.
-    pub async fn tasks_named(&self, ids: &[&str], results: Results) -> Result<Vec<Task>> {
-        // No task has such an id, and PostgreSQL would refuse one with a NUL.
-        let possible = ids.iter().copied().filter(|id| id.len() <= 400 && !id.contains('\0'));
-        let statements = self.dialect().among(&results.select_by("id", "0"), possible);
-        self.query_all(statements).await?.iter().map(|row| results.task(row)).collect()
+    /// Those of these ids that are aliases.
+    pub async fn aliases(&self, ids: &[&str]) -> Result<Vec<Alias>> {
+        let (ids, mut aliases): (Vec<&str>, Vec<_>) =
+            (ids.iter().copied().filter(is_possible).collect(), Vec::new());
+        for ids in ids.chunks(LIST_VALUES) {
+            let among = self.among(alias::Column::Id, ids.iter().map(|id| String::from(*id)));
+            aliases.extend(alias::Entity::find().filter(among).all(self).await?.into_iter().map(
+                |row| Alias {
+                    id: row.id.into(),
+                    task: Seq(row.seq),
+                    fingerprint: row.fingerprint as u64,
+                },
+            ));
+        }
+        Ok(aliases)
     }
 
-    /// Stores what a commit did to tasks. `payload_of` gives a new task's payload.
-    pub async fn save<'a>(
-        &self,
-        changes: &'a [Change],
-        payload_of: &'a PayloadOf<'a>,
-    ) -> Result<()> {
-        self.execute_all(statements(self.dialect(), changes, payload_of)).await
+    /// The task that has this id or alias.
+    pub async fn task_named(&self, id: &str, detail: Detail) -> Result<Option<Stored>> {
+        if let Some(stored) = self.tasks_named(&[id], detail).await?.pop() {
+            return Ok(Some(stored));
+        }
+        let seqs: Vec<Seq> = self.aliases(&[id]).await?.iter().map(|alias| alias.task).collect();
+        Ok(self.tasks(&seqs, detail).await?.pop())
     }
 
-    pub async fn replace_payload(&self, task: Seq, payload: &Payload) -> Result<()> {
-        let values = [payload_value(Some(payload)), task.0.into()];
-        self.execute(Sql::new("UPDATE taskyard_spec SET payload = ? WHERE seq = ?", values)).await
+    /// The `count` tasks that were submitted just before this one, and as many just after it.
+    pub(super) async fn neighbours(&self, seq: Seq, count: u64) -> Result<Vec<Stored>> {
+        let (select, column) = (Detail::Brief.select().limit(count), task_spec::Column::Seq);
+        let before = select.clone().filter(column.lt(seq.0)).order_by_desc(column);
+        let after = select.filter(column.gt(seq.0)).order_by_asc(column);
+        let (before, after) =
+            futures::try_join!(self.read(before, Detail::Brief), self.read(after, Detail::Brief))?;
+        Ok(before.into_iter().chain(after).collect())
     }
-}
-
-type PayloadOf<'a> = dyn Fn(Seq) -> Option<&'a Payload> + Sync + 'a;
-
-fn statements<'a>(
-    dialect: Dialect,
-    changes: &'a [Change],
-    payload_of: &'a PayloadOf<'a>,
-) -> Statements<'a> {
-    let those =
-        |wanted: fn(&&Change) -> bool| changes.iter().filter(wanted).map(|change| &*change.task);
-    let removed = those(|change| change.removed);
-    let new = those(|change| change.before.is_none());
-    let updated = those(|change| change.before.is_some() && !change.removed);
-
-    let delete = |table: &str, wanted: fn(&&Task) -> bool| {
-        let seqs = removed.clone().filter(wanted).map(|task| task.seq.0);
-        dialect.among(&format!("DELETE FROM taskyard_{table} WHERE seq"), seqs)
-    };
-    let specs = new.clone().map(|task| {
-        let payload = payload_value(payload_of(task.seq).filter(|payload| !payload.is_unset()));
-        [task.seq.0.into(), (&**task.id()).into(), codec::encode(&task.definition).into(), payload]
-    });
-    // Deletes come first, since a new task may have taken a removed one's id.
-    let all = [
-        delete("spec", |_| true),
-        delete("task", |_| true),
-        delete("log", |task| task.has_log()),
-        dialect.delete_tags(tag_rows(removed.clone())),
-        // The small rows go ahead, since nothing runs while the first statement is built.
-        dialect.insert_tasks(task_rows(new.clone())),
-        dialect.insert("taskyard_spec (seq, id, definition, payload)", "", specs),
-        dialect.insert("taskyard_tag (tag, seq)", "", tag_rows(new)),
-        dialect.update_tasks(task_rows(updated)),
-    ];
-    Box::new(all.into_iter().flatten())
-}
-
-fn task_rows<'a>(tasks: impl Iterator<Item = &'a Task>) -> impl Iterator<Item = [Value; 6]> {
-    // Neighbours mostly share a queue and kind, which saves hashing them again.
-    let mut last = None;
-    tasks.map(move |task| {
-        let names = (task.queue(), &task.spec().kind);
-        last.take_if(|(known, _)| *known != names);
-        let (_, shelf) =
-            last.get_or_insert_with(|| (names, Shelf::new(names.0, names.1, task.state())));
-        let time = |time: Option<Time>| time.unwrap_or_default().0.into();
-        [
-            task.seq.0.into(),
-            shelf.with(task.state()).0.into(),
-            time(task.wake_time()),
-            time(task.at_rest_since()),
-            codec::encode(task.status()).into(),
-            payload_value(task.result_in_hand()),
-        ]
-    })
-}
-
-fn tag_rows<'a>(tasks: impl Iterator<Item = &'a Task>) -> std::vec::IntoIter<[Value; 2]> {
-    let mut rows: Vec<_> =
-        tasks.flat_map(|task| Tag::all(&task.definition).map(|tag| (tag, task.seq))).collect();
-    rows.sort_unstable();
-    rows.dedup();
-    rows.into_iter().map(|(tag, seq)| [tag.0.into(), seq.0.into()]).collect::<Vec<_>>().into_iter()
 }

@@ -20,7 +20,10 @@ use crate::{
     budget,
     client::Transport,
     limits,
-    proto::{DESCRIPTORS, json::without_mark},
+    proto::{
+        DESCRIPTORS,
+        json::{keep_digits, without_mark},
+    },
 };
 
 /// The headers that pass from an HTTP request to its gRPC call.
@@ -125,7 +128,10 @@ fn to_protobuf(descriptor: MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, St
     let tracked = serde_path_to_error::Deserializer::new(&mut reader, &mut track);
     let parsed = DynamicMessage::deserialize(descriptor.clone(), tracked);
     match parsed.and_then(|message| reader.end().map(|()| message)) {
-        Ok(message) => Ok(message.encode_to_vec()),
+        Ok(mut message) => {
+            keep_digits(&mut message, json);
+            Ok(message.encode_to_vec())
+        }
         Err(error) => {
             let text = format!("not a valid {}: at {}: {error}", descriptor.name(), track.path());
             Err(invalid(limits::cut(text, limits::ERROR_BYTES)))

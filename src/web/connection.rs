@@ -8,17 +8,18 @@ use hyper_util::{
     server::conn::auto::Builder,
 };
 use parking_lot::Mutex;
+use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     sync::OwnedSemaphorePermit,
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
-use super::{router::Port, unsent::Unsent};
+use super::{nodes::NodeDoor, router::Port, unsent::Unsent};
 
 /// How long a new connection may take to send something, or to finish its TLS handshake.
 pub(super) const GREETING: Duration = Duration::from_secs(10);
@@ -36,6 +37,9 @@ const CONNECTION_WINDOW: u32 = 32 << 20;
 /// What is buffered for one peer that does not read, and the most that HTTP/1.1 headers may take.
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// The first byte of a TLS connection, and of no HTTP request.
+const TLS_HANDSHAKE: u8 = 22;
+
 /// One connection, as its requests know it. A WebSocket outlives its HTTP connection, and keeps this.
 pub(super) struct Peer {
     /// Ends the connection at once.
@@ -49,13 +53,19 @@ pub(super) struct Peer {
 pub(super) struct Connections {
     http: Builder<TokioExecutor>,
     port: Port,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<ServerConfig>>,
+    nodes: Option<NodeDoor>,
     unsent: Arc<Mutex<Unsent>>,
     shutdown: CancellationToken,
 }
 
 impl Connections {
-    pub(super) fn new(port: Port, tls: Option<TlsAcceptor>, shutdown: CancellationToken) -> Self {
+    pub(super) fn new(
+        port: Port,
+        tls: Option<Arc<ServerConfig>>,
+        nodes: Option<NodeDoor>,
+        shutdown: CancellationToken,
+    ) -> Self {
         let mut http = Builder::new(TokioExecutor::new());
         http.http1()
             .timer(TokioTimer::new())
@@ -72,7 +82,7 @@ impl Connections {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_send_buf_size(BUFFER_BYTES)
             .auto_date_header(false);
-        Connections { http, port, tls, unsent: Arc::default(), shutdown }
+        Connections { http, port, tls, nodes, unsent: Arc::default(), shutdown }
     }
 
     /// Serves one connection to its end, or until it is `cut`.
@@ -90,17 +100,25 @@ impl Connections {
 
     async fn greet(&self, stream: TcpStream, peer: Arc<Peer>) -> Result<(), BoxError> {
         stream.set_nodelay(true)?;
+        let mut first = [0];
+        self.promptly(stream.peek(&mut first)).await??;
         // The boxes keep a connection that has not spoken yet small.
-        match &self.tls {
-            Some(tls) => {
-                let stream = self.promptly(Box::pin(tls.accept(stream))).await??;
-                Box::pin(self.speak(stream, peer)).await
-            }
-            None => {
-                self.promptly(stream.peek(&mut [0])).await??;
-                Box::pin(self.speak(stream, peer)).await
-            }
+        match self.tls.is_some() || first == [TLS_HANDSHAKE] {
+            true => Box::pin(self.shake_hands(stream, peer)).await,
+            false => Box::pin(self.speak(stream, peer)).await,
         }
+    }
+
+    /// The name in a TLS hello says whether it is from another node or from a caller.
+    async fn shake_hands(&self, stream: TcpStream, peer: Arc<Peer>) -> Result<(), BoxError> {
+        let start = self.promptly(LazyConfigAcceptor::new(Default::default(), stream)).await??;
+        let is_asked_for = |door: &&NodeDoor| start.client_hello().server_name() == Some(door.name);
+        if let Some(door) = self.nodes.as_ref().filter(is_asked_for) {
+            let stream = self.promptly(start.into_stream(door.tls.clone())).await??;
+            return Box::pin(door.serve(stream, &self.shutdown)).await;
+        }
+        let tls = self.tls.clone().ok_or("the caller speaks TLS, and `[tls]` is not set")?;
+        Box::pin(self.speak(self.promptly(start.into_stream(tls)).await??, peer)).await
     }
 
     async fn promptly<F: Future>(&self, greeting: F) -> Result<F::Output, BoxError> {

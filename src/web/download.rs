@@ -1,4 +1,6 @@
 //! `GET /files/<task id>/<name>`: a result file, streamed as an attachment.
+//!
+//! A name may have folders, whose slashes may be escaped or not.
 
 use std::{ops::Range, sync::Arc};
 
@@ -16,6 +18,7 @@ use tonic::{Code, Status, Streaming};
 
 use super::{
     bridge::{Bridge, on_behalf_of},
+    deadline::Deadline,
     error::{HttpError, refusal},
     pages::is_cached,
 };
@@ -41,9 +44,11 @@ pub(super) async fn file(
     if let Some(token) = link.token {
         headers.insert(AUTHORIZATION, share_authorization(&token)?);
     }
+    let deadline = Deadline::of(&headers)?;
     let mut tasks = Client::new(bridge.grpc.clone()).tasks();
     let get = GetRequest { id: id.clone(), wait: None };
-    let task = tasks.get(on_behalf_of(&headers, get)).await?.into_inner().task.unwrap_or_default();
+    let reply = deadline.limit(tasks.get(on_behalf_of(&headers, get))).await?;
+    let task = reply.into_inner().task.unwrap_or_default();
     let file = task.files.into_iter().find(|file| file.name == name).ok_or_else(|| {
         refusal(Code::NotFound, "FILE_NOT_FOUND", format!("task {id:?} has no file {name:?}"))
     })?;
@@ -68,8 +73,8 @@ pub(super) async fn file(
 
     let length = range.end - range.start;
     let download = DownloadRequest { id, name, offset: range.start };
-    let chunks = tasks.download(on_behalf_of(&headers, download)).await?.into_inner();
-    let body = Body::from_stream(first_bytes(chunks, length));
+    let chunks = deadline.limit(tasks.download(on_behalf_of(&headers, download))).await?;
+    let body = Body::from_stream(first_bytes(chunks.into_inner(), length, deadline));
     Ok((status, validators, content_range, attachment(&file, length), body).into_response())
 }
 
@@ -107,8 +112,10 @@ fn attachment(file: &File, length: u64) -> [(HeaderName, String); 4] {
     let content_type = Some(file.content_type.as_str())
         .filter(|it| !it.is_empty() && it.is_ascii() && !it.to_lowercase().contains("script"))
         .unwrap_or("application/octet-stream");
-    let plain = file.name.replace(|c| !matches!(c, ' '..='~') || "\"\\%".contains(c), "_");
-    let exact = utf8_percent_encode(&file.name, ENCODED);
+    // The header cannot name a folder.
+    let name = file.name.rsplit('/').next().unwrap_or_default();
+    let plain = name.replace(|c| !matches!(c, ' '..='~') || "\"\\%".contains(c), "_");
+    let exact = utf8_percent_encode(name, ENCODED);
     [
         (CONTENT_TYPE, content_type.into()),
         (CONTENT_LENGTH, length.to_string()),
@@ -124,10 +131,11 @@ fn attachment(file: &File, length: u64) -> [(HeaderName, String); 4] {
 fn first_bytes(
     mut chunks: Streaming<DownloadResponse>,
     mut left: u64,
+    deadline: Deadline,
 ) -> impl Stream<Item = Result<Bytes, Status>> {
     async_stream::try_stream! {
         while left > 0 {
-            let chunk = chunks.message().await?;
+            let chunk = deadline.limit(chunks.message()).await?;
             let mut data = chunk.ok_or_else(|| Status::data_loss("the file ended early"))?.data;
             data.truncate(left.try_into().unwrap_or(usize::MAX));
             left -= data.len() as u64;

@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 use super::error::refusal;
 use crate::config::Config;
 
-/// The `Host` and `Origin` checks, which every request passes.
+/// The `Host` and `Origin` checks, which every request passes but one to a release path.
 #[derive(Clone, Debug)]
 pub(super) struct Guard {
     loopback_only: bool,

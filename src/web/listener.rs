@@ -3,16 +3,16 @@
 use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use rustix::process::{Resource, getrlimit};
+use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, lookup_host},
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
-use super::{connection::Connections, guard::Guard, router::Port, tls};
+use super::{connection::Connections, guard::Guard, nodes::NodeDoor, router::Port, tls};
 use crate::{client::Transport, config::Config};
 
 /// Connections open at once, WebSockets included, where the limit on open files allows as many.
@@ -57,7 +57,7 @@ pub enum ListenError {
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<ServerConfig>>,
     guard: Guard,
 }
 
@@ -66,7 +66,7 @@ impl Listener {
     pub async fn bind(config: &Config) -> Result<Listener, ListenError> {
         let unusable = |cause| ListenError::Address { address: config.listen.clone(), cause };
         let guard = Guard::new(config);
-        let tls = config.tls.as_ref().map(tls::acceptor).transpose()?;
+        let tls = config.tls.as_ref().map(tls::config).transpose()?;
 
         let wanted = resolve(&config.listen).await.map_err(unusable)?;
         if guard.loopback_only() && !wanted.ip().to_canonical().is_loopback() {
@@ -85,10 +85,16 @@ impl Listener {
     /// Serves until `shutdown`, then gives calls under way three seconds to finish.
     ///
     /// `grpc` is every gRPC service, behind the access layer. `ops` holds further HTTP routes.
-    pub async fn serve(self, grpc: Transport, ops: axum::Router, shutdown: CancellationToken) {
+    pub async fn serve(
+        self,
+        grpc: Transport,
+        ops: axum::Router,
+        nodes: Option<NodeDoor>,
+        shutdown: CancellationToken,
+    ) {
         let Listener { socket, tls, guard, .. } = self;
         let port = Port::new(grpc, ops, guard, shutdown.clone());
-        let connections = Arc::new(Connections::new(port, tls, shutdown.clone()));
+        let connections = Arc::new(Connections::new(port, tls, nodes, shutdown.clone()));
         let limit = connection_limit();
         let slots = Arc::new(Semaphore::new(limit as usize));
         let cut_off = CancellationToken::new();

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::{Request, State},
-    middleware::{Next, from_fn_with_state},
+    middleware::{Next, from_fn_with_state, map_response},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -23,7 +23,7 @@ use super::{
     download,
     error::{HttpError, invalid},
     guard::Guard,
-    json, pages,
+    json, pages, release,
     unsent::{Replies, takes_room},
     websocket,
 };
@@ -55,17 +55,27 @@ impl Port {
         shutdown: CancellationToken,
     ) -> Self {
         let guard = Arc::new(guard);
+        let bridge = Arc::new(Bridge::new(grpc.clone(), shutdown));
+        let for_anyone = Router::new()
+            .route("/release/{secret}", post(release::release))
+            .with_state(bridge.clone())
+            .method_not_allowed_fallback(wrong_method)
+            .route_layer(cors(AllowOrigin::any()))
+            .route_layer(map_response(share_with_any_page));
+        let listed = guard.clone();
         let http = Router::new()
             .route("/{service}/{method}", post(json::call))
             .route("/ws/{service}/{method}", get(websocket::open))
-            .route("/files/{id}/{name}", get(download::file))
-            .with_state(Arc::new(Bridge::new(grpc.clone(), shutdown)))
+            .route("/files/{id}/{*name}", get(download::file))
+            .with_state(bridge)
             .merge(pages::routes())
             .merge(ops)
             .fallback(async || HttpError::from(Status::not_found("nothing is at this path")))
             .method_not_allowed_fallback(wrong_method)
-            .layer(cors(guard.clone()))
-            .layer(from_fn_with_state(guard.clone(), protect));
+            .layer(cors(AllowOrigin::predicate(move |origin, _| listed.lists(origin))))
+            .layer(from_fn_with_state(guard.clone(), protect))
+            .merge(for_anyone)
+            .layer(map_response(harden));
         Port { grpc, http, guard }
     }
 
@@ -96,7 +106,10 @@ impl Port {
 fn is_grpc<B>(request: &Request<B>) -> bool {
     let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
     let suffix = content_type.and_then(|it| it.strip_prefix(b"application/grpc"));
-    request.version() == Version::HTTP_2 && matches!(suffix, Some([] | [b'+' | b';', ..]))
+    request.version() == Version::HTTP_2
+        && matches!(suffix, Some([] | [b'+' | b';', ..]))
+        // A release path takes any content type, and must stay out of the span that names a call.
+        && !request.uri().path().starts_with("/release/")
 }
 
 async fn wrong_method(method: Method) -> HttpError {
@@ -105,19 +118,26 @@ async fn wrong_method(method: Method) -> HttpError {
 }
 
 async fn protect(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let mut response = match guard.check(&request) {
+    match guard.check(&request) {
         Ok(()) => next.run(request).await,
         Err(refusal) => HttpError::from(refusal).into_response(),
-    };
+    }
+}
+
+async fn share_with_any_page(response: Response) -> impl IntoResponse {
+    ([("cross-origin-resource-policy", "cross-origin")], response)
+}
+
+async fn harden(mut response: Response) -> Response {
     for (name, value) in HARDENING {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
-fn cors(guard: Arc<Guard>) -> CorsLayer {
+fn cors(origins: AllowOrigin) -> CorsLayer {
     CorsLayer::new()
-        .allow_origin(AllowOrigin::predicate(move |origin, _| guard.lists(origin)))
+        .allow_origin(origins)
         .allow_methods([Method::GET, Method::HEAD, Method::POST])
         .allow_headers(AllowHeaders::mirror_request())
         .expose_headers([ACCEPT_RANGES, CONTENT_DISPOSITION, CONTENT_RANGE, ETAG, RETRY_AFTER])

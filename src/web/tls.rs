@@ -8,14 +8,13 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
-use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 
 use super::listener::ListenError;
 use crate::config::Tls;
 
 /// Offers HTTP/2 and HTTP/1.1, and asks for a client certificate if an authority is configured.
-pub(super) fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ListenError> {
+pub(super) fn config(tls: &Tls) -> Result<Arc<ServerConfig>, ListenError> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let chain = load("cert", &tls.cert, certificates)?;
     let clients = match &tls.client_ca {
@@ -29,7 +28,7 @@ pub(super) fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ListenError> {
             .with_single_cert(chain, PrivateKeyDer::from_pem_file(path)?)?)
     })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
+    Ok(Arc::new(config))
 }
 
 fn load<T>(

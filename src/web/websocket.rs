@@ -28,6 +28,7 @@ use tonic::{Code, Status};
 use super::{
     bridge::{self, Bridge, Way},
     connection::{GREETING, Peer},
+    deadline::Deadline,
     error::{self, HttpError, invalid, refusal},
 };
 use crate::limits;
@@ -88,9 +89,11 @@ async fn serve(
         let request = timeout(GREETING, request(&mut incoming)).await.map_err(|_| {
             Status::deadline_exceeded("send the request, as JSON, in the first frame")
         })??;
+        let relaying = relay(&mut outgoing, peer, bridge, method, headers, request);
         tokio::select! {
-            end = relay(&mut outgoing, peer, bridge, method, headers, request) => end,
-            () = closed(&mut incoming) => Ok(()),
+            end = Deadline::of(headers)?.limit(relaying) => end,
+            // Not `Ok`: a client that only sent a bad frame would take the stream for complete.
+            () = closed(&mut incoming) => Err(Status::cancelled("the client left or sent a bad frame")),
         }
     };
     let end = bridge.shutdown.run_until_cancelled(call).await.unwrap_or_else(|| {

@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { becomes, press, row, scenario, see } from "./support.js";
 
 const QUEUE = `
@@ -70,6 +72,64 @@ scenario("a schedule is paused and run from the page", SCHEDULE, async ({ page, 
   await becomes(page.getByRole("heading", { level: 1 }), "succeeded");
   await see(page, "1 succeeded");
 });
+
+scenario(
+  "the limits form shows and keeps ordered and within",
+  QUEUE + `[queues.events]\nordered = true\nwithin = "exports"\n`,
+  async ({ page, server }) => {
+    const settings = async () =>
+      (await server.call("QueueService/GetQueue", { name: "events" })).queue.settings;
+    await page.goto("/");
+    await see(row(page, "events"), "ordered · within exports");
+    await press(row(page, "events"), "Limits");
+    await page.getByLabel("Concurrency", { exact: true }).fill("7");
+    await press(page, "Save");
+    await see(row(page, "events"), "7 at once · ordered · within exports");
+
+    await press(row(page, "events"), "Limits");
+    await page.getByLabel("Ordered").uncheck();
+    await page.getByLabel("Within", { exact: true }).fill("");
+    await press(page, "Save");
+    await page.getByRole("dialog").waitFor({ state: "detached" });
+    const { concurrency, ordered, within } = await settings();
+    assert.deepEqual([concurrency, Boolean(ordered), within], [7, false, undefined]);
+  },
+);
+
+scenario(
+  "a schedule that cannot fire says why, and how it last ended",
+  `[schedules.stuck]\ncron = "* * * * * *"\ntasks = [{ kind = "unserved" }]\n` + SCHEDULE,
+  async ({ page, server }) => {
+    await server.finished(
+      (await server.call("ScheduleService/TriggerSchedule", { name: "yearly" })).taskId,
+    );
+    await page.goto("/#/schedules");
+    await becomes(row(page, "yearly"), "succeeded");
+    await row(page, "stuck").locator(".badge", { hasText: "blocked" }).waitFor();
+    assert.notEqual(await row(page, "stuck").locator(".error").innerText(), "");
+
+    await server.kill();
+    await writeFile(join(server.dir, "taskyard.toml"), "");
+    await server.start();
+    await row(page, "yearly").locator(".badge", { hasText: "undeclared" }).waitFor();
+    await see(row(page, "yearly"), "None until it is declared again");
+  },
+);
+
+scenario(
+  "a paused key and an expiry are put in words",
+  "[queues.default.keys.acme]\npaused = true\n",
+  async ({ page, server }) => {
+    await server.submit(
+      { id: "a", kind: "echo", key: "acme" },
+      { id: "b", kind: "unserved", ttl: "0.050s" },
+    );
+    await page.goto("/#/task?id=a");
+    await see(page, "Its key is paused");
+    await page.goto("/#/task?id=b");
+    await see(page, "Expired before it could start");
+  },
+);
 
 scenario("every page fits a phone", QUEUE + SCHEDULE, async ({ page, server }) => {
   const name = "x".repeat(200);

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use opentelemetry::trace::{TraceContextExt, TracerProvider};
 use taskyard::{
     Client,
-    client::{Error, Transport},
+    client::{Changes, Error, Transport},
 };
 use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -164,6 +164,135 @@ async fn tasks_are_controlled_by_id_and_by_filter() {
         let shared = Client::builder(node.url("")).token(link.unwrap().token).connect().await;
         assert_eq!(shared.unwrap().get("a").await.unwrap().id, "a");
     }
+}
+
+/// A client whose calls are answered in turn with these messages, as if by a proxy that ends all
+/// but the last stream with no status. Also gives the bodies of its requests.
+fn cut_short<M: prost::Message>(
+    streams: Vec<Vec<M>>,
+) -> (Client, std::sync::mpsc::Receiver<bytes::Bytes>) {
+    use http_body_util::{BodyExt, Full};
+    let frame = |message: M| {
+        let length = (message.encoded_len() as u32).to_be_bytes();
+        [&[0], &length[..], &message.encode_to_vec()].concat()
+    };
+    let bodies = streams.into_iter().rev().map(|all| all.into_iter().flat_map(frame).collect());
+    let bodies = std::sync::Arc::new(parking_lot::Mutex::new(bodies.collect::<Vec<Vec<u8>>>()));
+    let (sender, requests) = std::sync::mpsc::channel();
+    let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+        let (bodies, sender) = (bodies.clone(), sender.clone());
+        async move {
+            sender.send(request.into_body().collect().await?.to_bytes().slice(5..)).unwrap();
+            let body = bodies.lock().pop().expect("no further call");
+            let ok = || Ok(http::HeaderMap::from_iter([(Status::GRPC_STATUS, 0.into())]));
+            let trailers = std::future::ready(bodies.lock().is_empty().then(ok));
+            let body = Full::new(bytes::Bytes::from(body)).with_trailers(trailers);
+            Ok::<_, Status>(http::Response::new(tonic::body::Body::new(body)))
+        }
+    });
+    (Client::new(Transport::new(service)), requests)
+}
+
+#[tokio::test]
+async fn a_log_that_a_proxy_cuts_short_resumes_at_its_last_cursor() {
+    let part = |text: &str, cursor: &str| -> ReadLogResponse {
+        msg! {"text": text, "cursor": cursor}
+    };
+    let first = vec![part("one\n", "c1"), part("two\n", "c2"), part("", "")];
+    let (client, requests) = cut_short(vec![first, vec![], vec![part("three\n", "c3")]]);
+    let log = client.logs("a", 0, true).await.unwrap().map_ok(|part| part.text);
+    assert_eq!(log.try_collect::<String>().await.unwrap(), "one\ntwo\nthree\n");
+    let cursor = |body| <ReadLogRequest as prost::Message>::decode(body).unwrap().cursor;
+    assert_eq!(requests.try_iter().map(cursor).collect::<Vec<_>>(), ["", "c2", "c2"]);
+
+    let (client, _requests) = cut_short(vec![vec![part("one\n", "")]; 2]);
+    let log = client.logs("a", 0, true).await.unwrap();
+    assert!(log.try_collect::<Vec<_>>().await.is_err(), "with no cursor it would double");
+}
+
+#[tokio::test]
+async fn a_watch_follows_the_replys_id_and_ends_though_the_database_went_back() {
+    let update = |state: &str, revision: u64| -> WatchResponse {
+        msg! {"task": {"id": "real", "state": state, "revision": revision}}
+    };
+    let after = vec![update("STATE_RUNNING", 2), update("STATE_SUCCEEDED", 3)];
+    let (client, requests) = cut_short(vec![vec![update("STATE_RUNNING", 9)], after]);
+    let states: Vec<_> =
+        client.watch("alias").map_ok(|task| task.state()).try_collect().await.unwrap();
+    assert_eq!(states, [State::Running, State::Succeeded]);
+    let id = |body| <WatchRequest as prost::Message>::decode(body).unwrap().id;
+    assert_eq!(requests.try_iter().map(id).collect::<Vec<_>>(), ["alias", "real"]);
+}
+
+#[tokio::test]
+async fn a_log_resumes_after_a_break_across_attempts_with_each_line_once() {
+    let (node, proxy, client) = proxied().await;
+    let mut worker = node.worker("job", 1).await;
+    node.submit(TaskSpec::new("job").id("a").backoff(ms(1), ms(1))).await;
+    let attempt = worker.next().await;
+    worker.report(&attempt, msg! {"log": "één\n"});
+    let log = client.logs("a", 0, true).await.unwrap();
+    let mut log = pin!(log.map_ok(|part| part.text));
+    assert_eq!(within("the first line", log.try_next()).await.unwrap().unwrap(), "één\n");
+
+    proxy.cut();
+    worker.finish(&attempt, msg! {"log": "two\n", "failure": {"message": "boom"}}).await;
+    let attempt = worker.next().await;
+    worker.finish(&attempt, msg! {"log": "three\n", "result": {"text": ""}}).await;
+    proxy.restore();
+    assert_eq!(within("the rest", log.try_collect::<String>()).await.unwrap(), "two\nthree\n");
+}
+
+#[tokio::test]
+async fn every_way_to_submit_gives_the_id_of_the_task_that_holds_the_unique_key() {
+    let (node, proxy, client) = proxied().await;
+    let edit = |number: u32| {
+        let spec = TaskSpec::new("echo").json(&number).unwrap();
+        spec.unique_replacing("debounced").delay(Duration::from_secs(3_600))
+    };
+    let id = client.submit(edit(1)).await.unwrap().id;
+    let cut = proxy.cut_after("debounced");
+    let (task, ()) = tokio::join!(client.submit(edit(2)), cut);
+    assert_eq!(task.unwrap().id, id);
+    assert_eq!(client.submit_batch([edit(3), edit(4)]).await.unwrap().ids, [id.as_str(); 2]);
+    let answers = client.submit_stream(stream::iter([edit(5), edit(6)]));
+    let answered: Vec<_> = answers.map_ok(|answer| answer.id).try_collect().await.unwrap();
+    assert_eq!(answered, [id.as_str(); 2]);
+
+    let now = Changes { run_time: Some(SystemTime::now()), ..Changes::default() };
+    client.update(&id, now).await.unwrap();
+    assert_eq!(within("the result", client.wait::<u32>(&id)).await.unwrap(), 6);
+    assert_eq!(ids(&node.list(msg! {}).await), [id]);
+}
+
+#[tokio::test]
+async fn a_held_task_is_updated_and_then_released_with_a_payload_or_expires() {
+    let node = Database::sqlite().serve("").await;
+    let client = &node.client;
+    let hour = Duration::from_secs(3_600);
+    let held = |id: &str| TaskSpec::new("echo").id(id).hold();
+    client.submit(held("late").ttl(ms(50))).await.unwrap();
+    let late = within("the expiry", client.finished("late")).await.unwrap();
+    assert_eq!(failure(&late).reason(), FailureReason::Expired);
+
+    client.submit(held("a").key("k").expire_time(SystemTime::now() + hour)).await.unwrap();
+    let first = Changes { priority: Some(9), ..Changes::default() };
+    assert_eq!(client.update_matching(msg! {"key": "k"}, first).await.unwrap(), 1);
+    assert!(client.share_release("a", None).await.unwrap().release_path.starts_with('/'));
+    let task = client.release_with("a", Payload::text("true", JSON)).await.unwrap();
+    assert_eq!(task.spec.unwrap().priority, 9);
+    assert!(within("the result", client.wait::<bool>("a")).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_keys_settings_add_up_and_are_listed() {
+    let node = Database::sqlite().serve("").await;
+    node.client.set_key("default", "b", msg! {"weight": 3}).await.unwrap();
+    node.client.set_key("default", "b", msg! {"paused": true}).await.unwrap();
+    node.submit(TaskSpec::new("job").key("a")).await;
+    let keys: Vec<_> = node.client.keys("default").try_collect().await.unwrap();
+    assert_eq!(keys.iter().map(|key| &key.key).collect::<Vec<_>>(), ["a", "b"]);
+    assert_eq!(keys[1].settings, Some(msg! {"weight": 3, "paused": true}));
 }
 
 #[tokio::test]

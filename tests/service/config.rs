@@ -19,6 +19,7 @@ use crate::support::*;
 
 const EVERYTHING: &str = r#"
 listen = "0.0.0.0:7000"
+advertise = "[fd00::5]:7000"
 database = "sqlite://state/tasks.db"
 data_dir = "state"
 lease = "1m 30s"
@@ -33,7 +34,17 @@ capacity = 0
 when_full = "wait"
 rate = { limit = 10, per = "500ms" }
 
+[queues.events]
+ordered = true
+within = "exports"
+
+[queues.events.keys."acme.com"]
+weight = 3
+rate = { limit = 5 }
+paused = true
+
 [kinds.export]
+ttl = "5m"
 command = ["python3", "export.py", "{month}"]
 queue = "exports"
 retry = { max_attempts = 5, max_backoff = "2h" }
@@ -80,6 +91,11 @@ fn every_part_of_the_file_is_read() {
         "rate": {"limit": 10, "per": "0.5s"},
     };
     assert_eq!(config.queues["exports"], queue);
+    assert_eq!(config.queues["events"], msg! {"ordered": true, "within": "exports"});
+    let key = msg! {"weight": 3, "rate": {"limit": 5}, "paused": true};
+    assert_eq!(config.keys, [("events".into(), [("acme.com".into(), key)].into())].into());
+    assert_eq!(config.kinds["export"].ttl, Some(Duration::from_secs(300)));
+    assert_eq!((config.advertise.as_deref(), config.retention), (Some("[fd00::5]:7000"), None));
     assert_eq!(config.kinds["export"].retry, msg! {"max_attempts": 5, "max_backoff": "7200s"});
     let Some(KindHandler::Http(crm)) = &config.kinds["crm"].handler else { panic!() };
     assert_eq!(
@@ -88,7 +104,7 @@ fn every_part_of_the_file_is_read() {
     );
     let schedule = msg! {
         "name": "nightly", "cron": "30 2 * * *",
-        "tasks": [{"kind": "export", "timeout": "3600s", "payload": {"json": {"month": 3, "ok": [true, 1.5]}}}],
+        "tasks": [{"kind": "export", "timeout": "3600s", "payload": {"text": r#"{"month":3,"ok":[true,1.5]}"#, "content_type": JSON}}],
     };
     assert_eq!(config.schedules["nightly"], schedule);
     assert_eq!(config.tokens["billing"].roles, [Role::Submit, Role::Read].into());
@@ -119,6 +135,39 @@ fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn a_folders_name_is_not_read_as_part_of_a_url() {
+    let config = Config::parse("database = 'sqlite://a.db'", Path::new("/what?/100%25/main.toml"));
+    assert_eq!(config.unwrap().database.unwrap().expose(), "sqlite:///what%3F/100%2525/a.db");
+}
+
+#[test]
+fn a_variable_is_encoded_only_as_a_user_a_password_or_a_parameters_value() {
+    let folder = env!("CARGO_MANIFEST_DIR");
+    let database = |url: &str| {
+        let text = format!("database = '{}'", url.replace("$DIR", "${CARGO_MANIFEST_DIR}"));
+        parse(&text).unwrap().database.unwrap().expose().to_owned()
+    };
+    let parsed =
+        url::Url::parse(&database("postgres://me@corp:$DIR@db/app?sslrootcert=$DIR")).unwrap();
+    let password = percent_encoding::percent_decode_str(parsed.password().unwrap());
+    assert_eq!(password.decode_utf8().unwrap(), folder);
+    assert_eq!((parsed.host_str(), parsed.path()), (Some("db"), "/app"));
+    assert_eq!(parsed.query_pairs().next().unwrap().1, folder);
+    assert_eq!(database("sqlite://$DIR/a.db"), format!("sqlite://{folder}/a.db"));
+    for sound in ["postgres://db:5432/app?user=me@corp", "mysql://me:p@ss@db/app"] {
+        assert_eq!(database(sound), sound);
+    }
+}
+
+#[test]
+fn tomls_own_spellings_of_numbers_become_json() {
+    let text = "schedules.s = { cron = '@daily', tasks = [{ kind = 'a', payload.json = \
+                [+1_000.50, 0xff, -1_0, 6.0E+0_2, 2030-01-31] }] }";
+    let payload = parse(text).unwrap().schedules["s"].tasks[0].payload.clone();
+    assert_eq!(payload, Some(Payload::text(r#"[1000.50,255,-10,6.0E+02,"2030-01-31"]"#, JSON)));
+}
+
+#[test]
 fn a_dollar_can_be_literal() {
     let config = parse("kinds.a.command = ['$HOME', '$${price}', '${{x}}', '${CARGO_PKG_NAME}$']");
     let Some(KindHandler::Command(kind)) = &config.unwrap().kinds["a"].handler else { panic!() };
@@ -136,6 +185,26 @@ fn a_mistake_is_named_by_line_and_key_and_quotes_no_secret() {
         ("lease = '-1s'".into(), "1: lease: expected a duration"),
         ("retention = '11y'".into(), "1: retention: must be at most 10 years"),
         ("listen = '50051'".into(), "1: listen: expected HOST:PORT"),
+        ("advertise = 'db'".into(), "1: advertise: expected HOST:PORT"),
+        ("advertise = 'http://a:1'".into(), "1: advertise: expected HOST:PORT"),
+        ("advertise = 'fd00::5:1'".into(), "1: advertise: expected HOST:PORT"),
+        ("advertise = '0.0.0.0:1'".into(), "1: advertise: must be where other nodes can connect"),
+        ("advertise = 'a:0'".into(), "1: advertise: must be where other nodes can connect"),
+        ("database = 'postgres://u:hunter2/x@db/app'".into(), "1: database: has a / ? or #"),
+        ("database = 'mysql://u:12#hunter2@db/app'".into(), "1: database: has a / ? or #"),
+        ("redis.r.url = 'redis://u:1?hunter2@db'".into(), "1: redis.r.url: has a / ? or #"),
+        ("queues.a.within = 'b'".into(), "1: queues.a.within: the queue \"b\" is not in this file"),
+        ("queues.a.keys.k.wieght = 1".into(), "1: queues.a.keys.k.wieght: unknown key"),
+        ("queues.a.keys.''.weight = 1".into(), "1: queues.a.keys.: a key must not be empty"),
+        ("schedules.s.status = 'active'".into(), "1: schedules.s.status: unknown key"),
+        (
+            schedule("{ kind = 'a', payload.json = nan }"),
+            "3: schedules.s.tasks[0].payload.json: must be a finite",
+        ),
+        (
+            schedule("{ kind = 'a', payload = { json = 1, text = '' } }"),
+            "3: schedules.s.tasks[0].payload: takes only one",
+        ),
         ("files = 'ftp://u:hunter2@host'".into(), "1: files: expected a folder or s3://"),
         ("allowed_origins = ['*']".into(), "1: allowed_origins[0]: expected one origin"),
         ("[queues.a]\nconcurency = 1".into(), "2: queues.a.concurency: unknown key"),

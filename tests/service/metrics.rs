@@ -4,17 +4,6 @@ use std::collections::BTreeMap;
 
 use crate::support::*;
 
-/// Each series' value, by its name less `taskyard_` and its labels less their quotes.
-async fn scrape(node: &Node, token: &str) -> BTreeMap<String, f64> {
-    let response = http_client().get(node.url("/metrics")).bearer_auth(token).send().await.unwrap();
-    let page = response.error_for_status().unwrap().text().await.unwrap();
-    let series = page.lines().filter(|line| !line.starts_with('#')).map(|line| {
-        let (name, value) = line.strip_prefix("taskyard_").unwrap().rsplit_once(' ').unwrap();
-        (name.replace('"', ""), value.parse().unwrap())
-    });
-    series.collect()
-}
-
 #[track_caller]
 fn assert_has(found: &BTreeMap<String, f64>, expected: &[(&str, u32)]) {
     for (series, value) in expected {
@@ -50,11 +39,12 @@ async fn the_figures_are_those_of_what_happened() {
     next(&mut watch).await;
     let _watch = node.try_watch(msg! {"id": "b"}).await.unwrap();
 
-    eventually("one watcher", async || scrape(&node, "").await["watchers{of=task}"] == 1.).await;
-    let found = scrape(&node, "").await;
+    eventually("one watcher", async || node.metrics("").await["watchers{of=task}"] == 1.).await;
+    let found = node.metrics("").await;
     let expected = [
         ("database_up", 1),
         ("nodes", 1),
+        ("leader", 1),
         ("tasks{queue=work,state=succeeded}", 1),
         ("tasks{queue=work,state=queued}", 1),
         ("tasks{queue=work,state=running}", 0),
@@ -86,6 +76,7 @@ async fn the_figures_are_those_of_what_happened() {
         "oldest_queued_age_seconds{queue=work}",
         "commit_seconds_sum",
         "commit_tasks_sum",
+        "database_queries_total{purpose=write}",
     ] {
         assert!(found[series] > 0., "{series}");
     }
@@ -107,29 +98,32 @@ async fn a_token_sees_only_its_own_queues() {
     for queue in ["mine", "theirs"] {
         node.with_token("all").run(msg! {"kind": "echo", "queue": queue}).await;
     }
-    let found = scrape(&node, "one").await;
+    let found = node.metrics("one").await;
     assert_has(&found, &[("attempts_total{queue=mine,kind=echo,outcome=succeeded}", 1)]);
     let others: Vec<_> = found.keys().filter(|series| !series.contains("queue=mine")).collect();
     assert_eq!(others, ["database_up"]);
-    assert_has(&scrape(&node, "all").await, &[("submitted_total{queue=theirs}", 1)]);
+    assert_has(&node.metrics("all").await, &[("submitted_total{queue=theirs}", 1)]);
 }
 
-on_server_databases!(nodes_agree_on_gauges_and_count_each_event_once_between_them);
-async fn nodes_agree_on_gauges_and_count_each_event_once_between_them(db: Database) {
+on_server_databases!(nodes_agree_on_gauges_and_the_leader_alone_counts_events);
+async fn nodes_agree_on_gauges_and_the_leader_alone_counts_events(db: Database) {
     let nodes = db.cluster("").await;
     for node in &nodes {
         node.batch(vec![TaskSpec::new("echo"); 20]).await;
     }
     nodes[0].drained("default").await;
-    let mut attempts = 0.;
-    for node in &nodes {
-        let found = scrape(node, "").await;
-        assert_has(&found, &[("tasks{queue=default,state=succeeded}", 60), ("nodes", 3)]);
-        assert_has(&found, &[("submitted_total{queue=default}", 20)]);
-        attempts +=
-            found.get("attempts_total{queue=default,kind=echo,outcome=succeeded}").unwrap_or(&0.);
+    let leader = leader(&nodes).await;
+    for (place, node) in nodes.iter().enumerate() {
+        eventually("three nodes", async || node.metrics("").await["nodes"] == 3.).await;
+        let (found, leads) = (node.metrics("").await, u32::from(place == leader));
+        assert_has(&found, &[("tasks{queue=default,state=succeeded}", 60), ("leader", leads)]);
+        for series in [
+            "submitted_total{queue=default}",
+            "attempts_total{queue=default,kind=echo,outcome=succeeded}",
+        ] {
+            assert_eq!(*found.get(series).unwrap_or(&0.), f64::from(60 * leads), "{series}");
+        }
     }
-    assert_eq!(attempts, 60.);
 }
 
 on_server_databases!(a_scrape_says_when_the_database_is_away);
@@ -138,12 +132,12 @@ async fn a_scrape_says_when_the_database_is_away(db: Database) {
     let node = db.serve("inbox = true").await;
     node.run(TaskSpec::new("echo")).await;
     proxy.cut();
-    eventually("the outage", async || scrape(&node, "").await["intake_up{source=inbox}"] == 0.)
+    eventually("the outage", async || node.metrics("").await["intake_up{source=inbox}"] == 0.)
         .await;
     let expected = [("database_up", 0), ("submitted_total{queue=default}", 1)];
-    assert_has(&scrape(&node, "").await, &expected);
+    assert_has(&node.metrics("").await, &expected);
     proxy.restore();
-    eventually("the return", async || scrape(&node, "").await["database_up"] == 1.).await;
+    eventually("the return", async || node.metrics("").await["database_up"] == 1.).await;
 }
 
 #[tokio::test]
@@ -152,7 +146,7 @@ async fn the_alert_rules_name_only_series_that_exist() {
     let node = Database::sqlite().serve(config).await;
     node.run(TaskSpec::new("echo")).await;
     node.try_get(msg! {"id": "missing"}).await.unwrap_err();
-    let found = scrape(&node, "").await;
+    let found = node.metrics("").await;
     let rules = include_str!("../../docs/deploy/alerts.yml").split("taskyard_").skip(1);
     let names: Vec<_> = rules
         .filter_map(|rest| rest.split(|it: char| !it.is_alphabetic() && it != '_').next())

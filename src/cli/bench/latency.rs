@@ -1,22 +1,18 @@
 //! Workloads that measure how long one call takes.
 
-use std::{
-    cell::Cell,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use futures::future::try_join;
 
 use super::{
     Figures,
     load::{self, Tasks},
     rig::{QUEUE, Rig},
     role::{CLOCK, NOOP, microseconds},
+    stall,
 };
 use crate::proto::{
-    Filter, ListRequest, Payload, State, SubmitAndWatchRequest, SubmitRequest, TaskSpec,
-    task::Outcome,
+    Filter, ListRequest, Payload, State, SubmitAndWatchRequest, TaskSpec, task::Outcome,
 };
 
 /// Untimed tasks before the timed ones.
@@ -25,7 +21,7 @@ const GETS: usize = 1_000;
 const LISTS: usize = 5;
 
 /// Submits one task, and returns as soon as its result arrives.
-async fn round_trip(rig: &Rig<'_>, spec: TaskSpec) -> Result<Payload> {
+pub async fn round_trip(rig: &Rig<'_>, spec: TaskSpec) -> Result<Payload> {
     rig.expected.add(&spec.kind, 1);
     let request = SubmitAndWatchRequest { task: Some(spec) };
     let mut updates = rig.client.tasks().submit_and_watch(request).await?.into_inner();
@@ -133,28 +129,12 @@ pub async fn cancel(rig: &Rig<'_>) -> Result<Figures> {
     load::submit(rig, count, |index| tasks.spec(DOOMED, index)).await?;
     rig.expected.cancelled.set(count);
 
-    let is_over = Cell::new(false);
     let cancel = async {
-        let start = Instant::now();
         let filter = Filter { kind: Some(DOOMED.into()), ..Filter::default() };
         let cancelled = rig.client.cancel_matching(filter).await?;
-        is_over.set(true);
         ensure!(cancelled == count, "{cancelled} tasks were cancelled, not {count}");
-        Ok(start.elapsed())
+        Ok(())
     };
-    let submit = async {
-        let mut samples = Vec::new();
-        while !is_over.get() {
-            let task = Some(tasks.spec(NOOP, samples.len() as u64));
-            let start = Instant::now();
-            rig.client.tasks().submit(SubmitRequest { task }).await?;
-            samples.push(start.elapsed());
-        }
-        Ok(samples)
-    };
-    let (took, samples) = try_join(cancel, submit).await?;
-    rig.expected.add(NOOP, samples.len() as u64);
-    rig.drained().await?;
-    let figures = Figures::default().per_second("cancels_per_s", count, took);
-    figures.with("submits", samples.len()).percentiles("submit_", samples)
+    let (took, figures) = stall::beside(rig, cancel).await?;
+    Ok(Figures::default().per_second("cancels_per_s", count, took).and(figures))
 }

@@ -1,12 +1,16 @@
 //! The tasks that the workloads submit, and the conditions under which they run.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use super::{
-    options::{Limit, Obstacle, Options, Workload},
+    options::{Feature, Limit, Obstacle, Options, Workload},
     rig::{QUEUE, Rig},
     role::NOOP,
 };
@@ -14,16 +18,23 @@ use crate::{
     client::wire_duration,
     limits,
     proto::{
-        Filter, JSON, Payload, QueueSettings, Rate, SubmitBatchRequest, TaskSpec, WatchManyRequest,
+        Filter, JSON, KeySettings, Payload, QueueSettings, Rate, SubmitBatchRequest, TaskSpec,
+        Unique, UpdateKeyRequest, WatchManyRequest, task_spec::Expiry,
     },
 };
 
 /// A kind that no worker serves.
-const UNSERVED: &str = "unserved";
+pub const UNSERVED: &str = "unserved";
 /// Well within what servers and proxies allow.
 pub const STREAMS_PER_CONNECTION: u64 = 100;
 
 const BATCH: u64 = 1_000;
+/// Calls in flight while many queues, keys or schedules are set up.
+const CALLS_AT_ONCE: usize = 256;
+/// A limit that holds nothing back.
+const HIGH: u32 = 100_000_000;
+const HIGH_RATE: Option<Rate> = Some(Rate { limit: HIGH, per: None, burst: HIGH });
+const HOUR: Duration = Duration::from_secs(60 * 60);
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// Makes tasks as the options say.
@@ -33,6 +44,7 @@ pub struct Tasks {
     labels: u64,
     keys: Option<u64>,
     random_ids: bool,
+    feature: Option<Feature>,
 }
 
 impl Tasks {
@@ -48,20 +60,33 @@ impl Tasks {
         Tasks {
             payloads: (0..batch_size(options)).map(payload).collect(),
             labels: options.labels.unwrap_or(0).max(labels),
-            keys: options.keys.map(u64::from).or(is_queried.then_some(1_000)),
+            keys: options.keys(),
             random_ids: options.random_ids,
+            feature: options.feature,
         }
     }
 
     pub fn spec(&self, kind: &str, index: u64) -> TaskSpec {
         let payload = &self.payloads[index as usize % self.payloads.len()];
         TaskSpec {
-            id: if self.random_ids { Uuid::new_v4().to_string() } else { String::new() },
+            id: if self.random_ids { random_id() } else { String::new() },
             key: self.keys.map(|keys| key(index % keys)).unwrap_or_default(),
             labels: (0..self.labels).map(|number| label(number, index)).collect(),
+            unique: (self.feature == Some(Feature::Unique)).then(unique),
+            expiry: (self.feature == Some(Feature::Ttl)).then(|| Expiry::Ttl(wire_duration(HOUR))),
             ..TaskSpec::new(kind).payload(Payload::text(payload, JSON))
         }
     }
+}
+
+pub fn random_id() -> String {
+    Uuid::new_v4().to_string()
+}
+
+/// A key that no other task of the run has.
+fn unique() -> Unique {
+    static MADE: AtomicU64 = AtomicU64::new(0);
+    Unique { key: key(MADE.fetch_add(1, Ordering::Relaxed)), ..Unique::default() }
 }
 
 pub fn key(number: u64) -> String {
@@ -74,7 +99,7 @@ pub fn label(number: u64, index: u64) -> (String, String) {
     (format!("label-{number}"), (index % values).to_string())
 }
 
-fn batch_size(options: &Options) -> u64 {
+pub fn batch_size(options: &Options) -> u64 {
     BATCH.min(limits::REQUEST_BYTES as u64 / 2 / u64::from(options.payload_bytes))
 }
 
@@ -89,12 +114,26 @@ pub async fn submit(
     for first in (0..count).step_by(size as usize) {
         let tasks: Vec<_> = (first..count.min(first + size)).map(&spec).collect();
         let sent = tasks.len();
-        let mut ids =
-            rig.client.tasks().submit_batch(SubmitBatchRequest { tasks }).await?.into_inner().ids;
+        let mut ids = rig
+            .client_for(first / size)
+            .tasks()
+            .submit_batch(SubmitBatchRequest { tasks })
+            .await?
+            .into_inner()
+            .ids;
         ensure!(ids.len() == sent, "{} of a batch of {sent} were acknowledged", ids.len());
         sample.extend(ids.pop());
     }
     Ok(sample)
+}
+
+/// Makes `count` calls, many at once.
+pub async fn each(count: u64, call: impl AsyncFn(u64) -> Result<()>) -> Result<()> {
+    stream::iter(0..count)
+        .map(|index| call(index))
+        .buffer_unordered(CALLS_AT_ONCE)
+        .try_collect()
+        .await
 }
 
 /// Runs `count` no-ops to their end, and returns some of their ids.
@@ -116,6 +155,9 @@ pub async fn prepare(rig: &Rig<'_>) -> Result<()> {
     if settings != QueueSettings::default() {
         rig.set_queue(QUEUE, settings).await?;
     }
+    if let Some(feature) = options.feature {
+        turn_on(rig, feature).await?;
+    }
     if let Some(obstacle) = options.blocked {
         block(rig, obstacle).await?;
     }
@@ -127,8 +169,6 @@ pub async fn prepare(rig: &Rig<'_>) -> Result<()> {
 }
 
 fn queue_settings(options: &Options) -> QueueSettings {
-    const HIGH: u32 = 100_000_000;
-    let rate = Some(Rate { limit: HIGH, per: None, burst: HIGH });
     let mut settings =
         QueueSettings { retention: options.retention.map(wire_duration), ..Default::default() };
     for limit in &options.limit {
@@ -137,13 +177,41 @@ fn queue_settings(options: &Options) -> QueueSettings {
             Limit::Capacity => {
                 (settings.concurrency, settings.capacity) = (Some(HIGH), Some(HIGH.into()))
             }
-            Limit::Rate => settings.rate = rate,
+            Limit::Rate => settings.rate = HIGH_RATE,
             Limit::KeyConcurrency => settings.key_concurrency = Some(HIGH),
             Limit::KeyCapacity => settings.key_capacity = Some(HIGH.into()),
-            Limit::KeyRate => settings.key_rate = rate,
+            Limit::KeyRate => settings.key_rate = HIGH_RATE,
         }
     }
     settings
+}
+
+/// Gives the queue and its keys the settings that `feature` needs.
+async fn turn_on(rig: &Rig<'_>, feature: Feature) -> Result<()> {
+    const SHARED: &str = "shared";
+    let none = QueueSettings::default;
+    match feature {
+        Feature::Ordered => {
+            rig.set_queue(QUEUE, QueueSettings { ordered: Some(true), ..none() }).await
+        }
+        Feature::Within => {
+            let limits = QueueSettings { concurrency: Some(HIGH), rate: HIGH_RATE, ..none() };
+            rig.set_queue(SHARED, limits).await?;
+            rig.set_queue(QUEUE, QueueSettings { within: Some(SHARED.into()), ..none() }).await
+        }
+        Feature::Weights => {
+            each(rig.options.keys().unwrap_or(0), async |number| {
+                let weight = Some(1 + (number % 5) as u32);
+                let settings = Some(KeySettings { weight, ..KeySettings::default() });
+                let (queue, key) = (QUEUE.into(), key(number));
+                let request = UpdateKeyRequest { queue, key, settings, update_mask: None };
+                rig.client.queues().update_key(request).await?;
+                Ok(())
+            })
+            .await
+        }
+        Feature::Unique | Feature::Ttl | Feature::Spawn => Ok(()),
+    }
 }
 
 /// Adds tasks that cannot start and, but for the obstacle, would be ahead of the measured ones.
@@ -193,7 +261,7 @@ async fn watch_many(rig: &Rig<'_>, count: u64) -> Result<()> {
 
 fn scrape(rig: &Rig<'_>) -> Result<()> {
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-    let url = format!("http://{}/metrics", rig.server.address);
+    let url = format!("http://{}/metrics", rig.server().address);
     rig.keep_running(async move {
         loop {
             client.get(&url).send().await?.error_for_status()?.bytes().await?;

@@ -1,16 +1,20 @@
-//! `taskyard bench`: this process produces, and two more of the same binary serve and work.
+//! `taskyard bench`: this process produces, and more of the same binary serve and work.
 
 mod graphs;
 mod latency;
+mod leader;
 mod load;
 mod options;
 mod process;
+mod proxy;
 mod resources;
 mod rig;
 mod role;
 mod site;
+mod stall;
 mod store;
 mod throughput;
+mod worker;
 
 use std::time::Duration;
 
@@ -54,17 +58,18 @@ impl Figures {
         self.with(name, (count as f64 / time.as_secs_f64()).round() as u64)
     }
 
-    /// The median and the 99th percentile, by nearest rank.
+    /// The median and the 99th percentile.
     fn percentiles(self, prefix: &str, mut samples: Vec<Duration>) -> Result<Self> {
-        samples.sort_unstable();
-        let rank = |percent: usize| {
-            let index = (samples.len() * percent).div_ceil(100).checked_sub(1);
-            index.map(|index| samples[index]).context("nothing was measured")
-        };
         Ok(self
-            .milliseconds(format!("{prefix}p50_ms"), rank(50)?)
-            .milliseconds(format!("{prefix}p99_ms"), rank(99)?))
+            .milliseconds(format!("{prefix}p50_ms"), percentile(&mut samples, 50)?)
+            .milliseconds(format!("{prefix}p99_ms"), percentile(&mut samples, 99)?))
     }
+}
+
+/// By nearest rank.
+fn percentile(samples: &mut [Duration], percent: usize) -> Result<Duration> {
+    let index = (samples.len() * percent).div_ceil(100).checked_sub(1);
+    Ok(*samples.select_nth_unstable(index.context("nothing was measured")?).1)
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -90,6 +95,7 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 async fn measure(options: &Options) -> Result<Figures> {
+    options.check()?;
     let mut rig = Rig::start(options).await?;
     load::prepare(&rig).await?;
     let cpu_before = rig.cpu_times();
@@ -118,5 +124,8 @@ async fn workload(rig: &Rig<'_>) -> Result<Figures> {
         Workload::Idle => resources::idle(rig).await,
         Workload::File => resources::file(rig).await,
         Workload::Watches => resources::watches(rig).await,
+        Workload::Takeover => leader::takeover(rig).await,
+        Workload::Load => leader::load(rig).await,
+        Workload::Stall => stall::run(rig).await,
     }
 }

@@ -1,8 +1,9 @@
 //! A server or worker that the benchmark started, and what it uses, as Linux reports it.
 
-use std::{env, fs, path::Path, process::Stdio, time::Duration};
+use std::{cell::Cell, env, fs, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     process::{Child, ChildStdout, Command},
@@ -15,6 +16,8 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Process {
     child: Child,
     output: Mutex<Lines<BufReader<ChildStdout>>>,
+    /// The workload has stopped it on purpose.
+    is_signalled: Cell<bool>,
     /// The last word of the line that it printed once ready: a server's address.
     pub address: String,
 }
@@ -39,16 +42,36 @@ impl Process {
         let line = output.next_line().await?;
         let line = line.with_context(|| format!("`{}` did not start", arguments[0]))?;
         let address = line.rsplit(' ').next().unwrap_or_default().to_owned();
-        Ok(Process { child, output: Mutex::new(output), address })
+        Ok(Process { child, output: Mutex::new(output), is_signalled: Cell::new(false), address })
     }
 
     /// Completes if the process ends by itself.
     pub async fn ended(&self) {
         let _ = self.output.lock().await.next_line().await;
+        if self.is_signalled.get() {
+            std::future::pending().await
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        self.is_signalled.set(true);
+        Ok(kill_process(pid.context("the process has ended")?, signal)?)
+    }
+
+    /// Sends SIGTERM, and waits until its output closes.
+    pub async fn terminate(&self) -> Result<()> {
+        self.signal(Signal::TERM)?;
+        self.output.lock().await.next_line().await?;
+        Ok(())
     }
 
     /// Ends it, and returns how many no-ops it ran.
     pub async fn stop(&mut self) -> Result<u64> {
+        if self.is_signalled.get() {
+            self.child.kill().await?;
+            return Ok(0);
+        }
         // Waiting closes its input.
         self.child.wait().await?;
         Ok(self.output.get_mut().next_line().await?.context("a process died")?.parse()?)

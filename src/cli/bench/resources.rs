@@ -26,7 +26,7 @@ pub async fn backlog(rig: &Rig<'_>) -> Result<Figures> {
     let start = Instant::now();
     load::submit(rig, count, |index| tasks.spec(NOOP, index)).await?;
     let submitting = start.elapsed();
-    let resident = rig.server.resident_kib().context(NEEDS_LINUX)?;
+    let resident = rig.server().resident_kib().context(NEEDS_LINUX)?;
     let sizes = fs::read_dir(rig.site.data_dir())?.map(|entry| Ok(entry?.metadata()?.len()));
     let disk = sizes.sum::<Result<u64>>()?;
 
@@ -40,9 +40,9 @@ pub async fn backlog(rig: &Rig<'_>) -> Result<Figures> {
 pub async fn idle(rig: &Rig<'_>) -> Result<Figures> {
     // Lets the work of starting die down.
     sleep(Duration::from_secs(1)).await;
-    let (before, start) = (rig.server.cpu_time().context(NEEDS_LINUX)?, Instant::now());
+    let (before, start) = (rig.server().cpu_time().context(NEEDS_LINUX)?, Instant::now());
     sleep(rig.options.measuring_time()).await;
-    let spent = rig.server.cpu_time().context(NEEDS_LINUX)? - before;
+    let spent = rig.server().cpu_time().context(NEEDS_LINUX)? - before;
     Ok(Figures::default()
         .decimal("percent_of_a_core", spent.div_duration_f64(start.elapsed()) * 100.0))
 }
@@ -71,7 +71,7 @@ pub async fn watches(rig: &Rig<'_>) -> Result<Figures> {
     load::submit(rig, count, |index| spec.clone().id(id(index))).await?;
     rig.until(|counts| counts.running >= count).await?;
 
-    let before = rig.server.resident_kib().context(NEEDS_LINUX)?;
+    let before = rig.server().resident_kib().context(NEEDS_LINUX)?;
     let delays = Arc::new(Mutex::new(Vec::new()));
     let mut client = rig.client.clone();
     for index in 0..watchers {
@@ -97,7 +97,7 @@ pub async fn watches(rig: &Rig<'_>) -> Result<Figures> {
     delays.lock().clear();
     sleep(rig.options.measuring_time()).await;
 
-    let grown = rig.server.resident_kib().context(NEEDS_LINUX)?.saturating_sub(before);
+    let grown = rig.server().resident_kib().context(NEEDS_LINUX)?.saturating_sub(before);
     let delays = std::mem::take(&mut *delays.lock());
     let figures = Figures::default().decimal("kib_per_watch", grown as f64 / watchers as f64);
     figures.with("updates", delays.len()).percentiles("", delays)

@@ -30,7 +30,7 @@ pub const QUEUE: &str = "default";
 
 const POLL: Duration = Duration::from_millis(5);
 /// A run whose counts stand still for this long is stuck.
-const STALL: Duration = Duration::from_secs(60);
+pub const STALL: Duration = Duration::from_secs(60);
 
 /// What the store and the workers must have counted by the end.
 #[derive(Default)]
@@ -52,50 +52,68 @@ impl Expected {
 
 pub struct Rig<'a> {
     pub options: &'a Options,
+    /// Of the first node.
     pub client: Client,
+    /// One for each node.
+    pub clients: Vec<Client>,
+    connections: Cell<usize>,
     pub expected: Expected,
     /// Where the `http` kind calls. The workload that needs it serves it.
     pub endpoint: Cell<Option<TcpListener>>,
-    pub server: Process,
+    pub nodes: Vec<Process>,
     /// Where background work reports that it has ended.
     endings: (mpsc::UnboundedSender<Result<()>>, Mutex<mpsc::UnboundedReceiver<Result<()>>>),
-    /// The worker and, before it, any second node.
-    others: Vec<Process>,
+    worker: Option<Process>,
     /// Last, so that it is removed after the processes are killed.
     pub site: Site,
 }
 
 impl<'a> Rig<'a> {
     pub async fn start(options: &'a Options) -> Result<Self> {
-        let two_nodes = options.workload == Workload::Wake;
-        let works = options.workload != Workload::Backlog;
-        let is_shared = options.database.as_ref().is_some_and(|url| !url.starts_with("sqlite:"));
-        ensure!(
-            is_shared || !two_nodes,
-            "wake runs two nodes, so it needs PostgreSQL or MySQL as --database"
-        );
         let endpoint = TcpListener::bind("127.0.0.1:0").await?;
         let site = Site::new(options, &endpoint).await?;
         store::ensure_empty(&site.database).await?;
 
-        let server = site.serve(works && options.in_process && !two_nodes).await?;
-        let mut others = Vec::new();
-        if two_nodes {
-            others.push(site.serve(options.in_process).await?);
+        let works = !matches!(options.workload, Workload::Backlog | Workload::Load);
+        let (mut nodes, mut clients, mut worker) = (Vec::new(), Vec::new(), None);
+        for number in 1..=options.nodes() {
+            let has_worker = works && number == options.nodes();
+            let node = site.serve(has_worker && options.in_process).await?;
+            if has_worker && !options.in_process {
+                worker = Some(site.work(&node).await?);
+            }
+            clients.push(site.connect(&node).await?);
+            nodes.push(node);
         }
-        if works && !options.in_process {
-            others.push(site.work(others.last().unwrap_or(&server)).await?);
-        }
-        let client = site.connect(&server).await?;
-        let endpoint = Cell::new(Some(endpoint));
         let (sender, receiver) = mpsc::unbounded_channel();
-        let (expected, endings) = (Expected::default(), (sender, Mutex::new(receiver)));
-        Ok(Rig { options, client, expected, endpoint, server, endings, others, site })
+        Ok(Rig {
+            options,
+            client: clients[0].clone(),
+            clients,
+            connections: Cell::new(0),
+            expected: Expected::default(),
+            endpoint: Cell::new(Some(endpoint)),
+            endings: (sender, Mutex::new(receiver)),
+            nodes,
+            worker,
+            site,
+        })
     }
 
-    /// Another connection to the server.
+    /// The node that started first, and so leads.
+    pub fn server(&self) -> &Process {
+        &self.nodes[0]
+    }
+
+    /// Spreads callers or calls over the nodes.
+    pub fn client_for(&self, index: u64) -> &Client {
+        &self.clients[index as usize % self.clients.len()]
+    }
+
+    /// Another connection, to each node in turn.
     pub async fn connect(&self) -> Result<Client> {
-        self.site.connect(&self.server).await
+        let made = self.connections.replace(self.connections.get() + 1);
+        self.site.connect(&self.nodes[made % self.nodes.len()]).await
     }
 
     /// Changes the settings that are set.
@@ -115,16 +133,25 @@ impl<'a> Rig<'a> {
         .await
     }
 
-    /// Polls, since a queue's watch would round the time up by as much as 100 ms.
+    /// Waits on the measured queue, in which no task may fail.
     pub async fn until(&self, wanted: impl Fn(&Counts) -> bool) -> Result<()> {
+        self.until_in(QUEUE, |counts| {
+            ensure!(counts.failed == 0, "{} tasks failed", counts.failed);
+            Ok(wanted(counts))
+        })
+        .await
+    }
+
+    /// Polls, since a queue's watch would round the time up by as much as 100 ms.
+    pub async fn until_in(
+        &self,
+        queue: &str,
+        wanted: impl Fn(&Counts) -> Result<bool>,
+    ) -> Result<()> {
         let mut last = (Counts::default(), Instant::now());
         loop {
-            let reply =
-                self.client.queues().get_queue(GetQueueRequest { name: QUEUE.into() }).await?;
-            let counts =
-                reply.into_inner().queue.and_then(|queue| queue.counts).unwrap_or_default();
-            ensure!(counts.failed == 0, "{} tasks failed", counts.failed);
-            if wanted(&counts) {
+            let counts = counts(&self.client, queue).await?;
+            if wanted(&counts)? {
                 return Ok(());
             }
             if counts != last.0 {
@@ -143,11 +170,11 @@ impl<'a> Rig<'a> {
 
     /// Completes only if a process or a part of the load ends.
     pub async fn breakdown(&self) -> Error {
-        let processes = self.others.iter().chain([&self.server]);
+        let processes = self.nodes.iter().chain(&self.worker);
         let mut endings = self.endings.1.lock().await;
         tokio::select! {
             _ = select_all(processes.map(|process| Box::pin(process.ended()))) => {
-                anyhow!("the server or the worker died")
+                anyhow!("a server or the worker died")
             }
             Some(ending) = endings.recv() => {
                 ending.err().unwrap_or_else(|| anyhow!("it ended")).context("a background stream broke")
@@ -155,13 +182,13 @@ impl<'a> Rig<'a> {
         }
     }
 
-    /// The server's, and the worker's.
+    /// The first node's, and the worker's.
     pub fn cpu_times(&self) -> [Option<Duration>; 2] {
-        [self.server.cpu_time(), self.others.last().and_then(Process::cpu_time)]
+        [self.server().cpu_time(), self.worker.as_ref().and_then(Process::cpu_time)]
     }
 
     pub fn usage(&self, cpu_before: [Option<Duration>; 2]) -> Figures {
-        let peak = self.server.peak_resident_kib().map(|kib| kib.div_ceil(1024));
+        let peak = self.server().peak_resident_kib().map(|kib| kib.div_ceil(1024));
         let mut figures = Figures::default().with("server_peak_mib", peak);
         let spent =
             self.cpu_times().into_iter().zip(cpu_before).map(|(now, before)| Some(now? - before?));
@@ -177,8 +204,8 @@ impl<'a> Rig<'a> {
     /// on what is left.
     pub async fn check(&mut self) -> Result<Figures> {
         let mut ran = 0;
-        // The worker first, or it would complain of losing its server.
-        for process in self.others.iter_mut().rev().chain([&mut self.server]) {
+        // The worker first and the leader last, so that none complains of losing another.
+        for process in self.worker.iter_mut().chain(self.nodes.iter_mut().rev()) {
             ran += process.stop().await?;
         }
         let Expected { succeeded, cancelled, noops } = &self.expected;
@@ -203,4 +230,9 @@ impl<'a> Rig<'a> {
         );
         Ok(stored)
     }
+}
+
+pub async fn counts(client: &Client, queue: &str) -> Result<Counts> {
+    let reply = client.queues().get_queue(GetQueueRequest { name: queue.into() }).await?;
+    Ok(reply.into_inner().queue.and_then(|queue| queue.counts).unwrap_or_default())
 }

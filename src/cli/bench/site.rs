@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::{
     options::{Options, Workload},
     process::Process,
+    proxy,
     role::{NOOP, PROGRESS},
 };
 use crate::Client;
@@ -27,6 +28,8 @@ pub const HTTP: &str = "http";
 pub struct Site {
     folder: TempDir,
     pub database: String,
+    /// As the nodes reach it.
+    nodes_database: String,
     token: Option<String>,
 }
 
@@ -41,6 +44,10 @@ impl Site {
                     None => url.clone(),
                 }
             }
+        };
+        let nodes_database = match options.round_trip {
+            Some(round_trip) => proxy::start(&database, round_trip)?,
+            None => database.clone(),
         };
         let token = options.secure.then(|| Uuid::new_v4().to_string());
         let mut access = String::new();
@@ -60,7 +67,7 @@ impl Site {
         let server = format!("listen = '127.0.0.1:0'\ndata_dir = 'data'\n{access}\n");
         fs::write(folder.path().join("with-kinds.toml"), format!("{server}[kinds]\n{kinds}"))?;
         fs::write(folder.path().join("server.toml"), server)?;
-        Ok(Site { folder, database, token })
+        Ok(Site { folder, database, nodes_database, token })
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -72,8 +79,12 @@ impl Site {
             true => &["server", "--config=with-kinds.toml", "--handlers"],
             false => &["server", "--config=server.toml"],
         };
-        Process::start(self.folder.path(), arguments, &[("TASKYARD_DATABASE", &self.database)])
-            .await
+        Process::start(
+            self.folder.path(),
+            arguments,
+            &[("TASKYARD_DATABASE", &self.nodes_database)],
+        )
+        .await
     }
 
     pub async fn work(&self, server: &Process) -> Result<Process> {

@@ -3,22 +3,32 @@
 use anyhow::{Context, Result, ensure};
 use sea_orm::{ConnectionTrait, Database, DatabaseConnection, Statement};
 
+use super::rig::QUEUE;
 use crate::proto::State;
 
 /// Done before any server starts, since one would begin to run and prune what it found.
 pub async fn ensure_empty(url: &str) -> Result<()> {
-    // A missing table holds no tasks, and the server explains a database that cannot be opened.
-    let Ok(database) = Database::connect(url).await else { return Ok(()) };
-    let found = count(database, "(SELECT 1 AS one FROM taskyard_task LIMIT 1) AS found").await;
-    ensure!(found.unwrap_or(0) == 0, "the database already holds tasks; give bench an empty one");
+    // The second is the table of release 0.1.0, which a server would migrate.
+    for table in ["taskyard_tasks", "taskyard_task"] {
+        // A missing table holds no tasks, and the server explains a database that cannot be opened.
+        let Ok(database) = Database::connect(url).await else { return Ok(()) };
+        let found =
+            count(database, &format!("(SELECT 1 AS one FROM {table} LIMIT 1) AS found")).await;
+        ensure!(
+            found.unwrap_or(0) == 0,
+            "the database already holds tasks; give bench an empty one"
+        );
+    }
     Ok(())
 }
 
+/// Counts those of the measured queue.
 pub async fn tasks_in_state(url: &str, state: State) -> Result<u64> {
     // The error of a failed connection may quote the password.
     let database =
         Database::connect(url).await.ok().context("cannot open the database to check it")?;
-    count(database, &format!("taskyard_task WHERE shelf & 7 = {}", i32::from(state))).await
+    let state = state.as_str_name().trim_start_matches("STATE_").to_lowercase();
+    count(database, &format!("taskyard_tasks WHERE state = '{state}' AND queue = '{QUEUE}'")).await
 }
 
 async fn count(database: DatabaseConnection, rows: &str) -> Result<u64> {

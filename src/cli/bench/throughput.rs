@@ -1,8 +1,9 @@
 //! Workloads that measure tasks a second.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     process::Stdio,
+    sync::atomic::{AtomicU64, Ordering},
     time::{Duration, Instant},
 };
 
@@ -14,13 +15,18 @@ use tokio::{io::AsyncWriteExt, process::Command};
 use super::{
     Figures,
     load::{self, Tasks},
+    options::Feature,
+    percentile,
     rig::{QUEUE, Rig},
     role::NOOP,
     site::{COMMAND, HTTP},
+    worker,
 };
-use crate::proto::{QueueSettings, Rate, SubmitRequest};
+use crate::proto::{
+    Assignment, QueueSettings, Rate, Spawn, SubmitRequest, TaskSpec, report::Outcome,
+};
 
-const CALLERS: usize = 64;
+const CALLERS: u64 = 64;
 
 /// Times `submit` from its first call to its last acknowledgement, and to the last completion.
 pub async fn timed<T>(
@@ -47,21 +53,56 @@ async fn in_batches(rig: &Rig<'_>, kind: &str) -> Result<Figures> {
 }
 
 pub async fn bulk(rig: &Rig<'_>) -> Result<Figures> {
-    in_batches(rig, NOOP).await
+    match rig.options.feature {
+        Some(Feature::Spawn) => spawned(rig).await,
+        _ => in_batches(rig, NOOP).await,
+    }
+}
+
+/// Each batch is the children of a task that this process runs, one at a time.
+async fn spawned(rig: &Rig<'_>) -> Result<Figures> {
+    const PARENT: &str = "parent";
+    let (count, size) = (rig.options.tasks(), load::batch_size(rig.options));
+    let (tasks, spawned) = (Tasks::new(rig.options), AtomicU64::new(0));
+    let handle = move |assignment: &Assignment| {
+        if assignment.spawns > 0 {
+            return worker::success();
+        }
+        let first = spawned.fetch_add(size, Ordering::Relaxed);
+        let children = (first..count.min(first + size)).map(|index| tasks.spec(NOOP, index));
+        Outcome::Spawn(Spawn { children: children.collect() })
+    };
+    worker::start(rig, &rig.client, vec![PARENT.into()], 1, handle).await?;
+    let parents = count.div_ceil(size);
+    rig.expected.add(PARENT, parents);
+    rig.expected.add(NOOP, count);
+    let start = Instant::now();
+    load::submit(rig, parents, |_| TaskSpec::new(PARENT)).await?;
+    rig.drained().await?;
+    Ok(Figures::default().per_second("tasks_per_s", count, start.elapsed()))
 }
 
 pub async fn single(rig: &Rig<'_>) -> Result<Figures> {
     let tasks = Tasks::new(rig.options);
-    let sent = Cell::new(0);
-    let caller = async || {
-        let mut stub = rig.client.tasks();
+    let (sent, samples) = (Cell::new(0), RefCell::new(Vec::new()));
+    let caller = async |number| {
+        let mut stub = rig.client_for(number).tasks();
         while sent.get() < rig.options.tasks() {
-            let index = sent.replace(sent.get() + 1);
-            stub.submit(SubmitRequest { task: Some(tasks.spec(NOOP, index)) }).await?;
+            let task = Some(tasks.spec(NOOP, sent.replace(sent.get() + 1)));
+            let start = Instant::now();
+            stub.submit(SubmitRequest { task }).await?;
+            samples.borrow_mut().push(start.elapsed());
         }
         anyhow::Ok(())
     };
-    timed(rig, NOOP, try_join_all((0..CALLERS).map(|_| caller()))).await
+    let callers = (0..rig.options.callers.unwrap_or(CALLERS)).map(caller);
+    let mut figures = timed(rig, NOOP, try_join_all(callers)).await?;
+    let mut samples = samples.into_inner();
+    if let Some(round_trip) = rig.options.round_trip {
+        let median = percentile(&mut samples, 50)?;
+        figures = figures.decimal("submit_p50_round_trips", median.div_duration_f64(round_trip));
+    }
+    figures.percentiles("submit_", samples)
 }
 
 /// The queue is filled while paused, so that only its limit sets the pace.

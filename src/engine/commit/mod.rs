@@ -1,353 +1,326 @@
-//! One transaction in the making: the tasks that it has opened, and what it has done to them.
+//! The loop that makes every change.
 //!
-//! Tasks change here in memory and are written once, at the end. So one that is submitted and
-//! started in the same commit is inserted as running.
+//! Requests are decided as they come, into the open batch, while the batch before it is being written
+//! and while rows are loaded for those that lack some. When that write ends, the open batch is sealed and
+//! written in its turn. There is no timer for gathering: alone, a request commits at once.
 
-mod attempts;
-mod cache;
-mod cascade;
-mod control;
-mod finish;
-mod retry;
-mod schedules;
-mod sessions;
-mod submit;
-mod upkeep;
+mod admission;
+mod jobs;
+mod loads;
+mod takeover;
+mod writing;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-pub use finish::Committed;
-use foldhash::{HashMap, HashSet};
-pub use sessions::Session;
-pub use submit::{Blocked, Need, Refused};
-
-use self::{cache::Cache, sessions::Sessions};
-use super::{Engine, Result, shared_board::BoardEdit};
-use crate::{
-    model::{
-        Cascade, Follow, Head, Name, Payload, Refusal, Schedule, Seq, Stand, State, Tag, Task, Time,
-    },
-    store::{Db, LogChunk, Results},
+pub use admission::{Mode, Submission, Submitted};
+use futures::FutureExt;
+pub use jobs::{Job, reply};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
 };
 
-/// A clock set back by less than this is waited out, so that commit times keep rising.
-const SETBACK: Duration = Duration::from_secs(10);
+use self::{
+    admission::Admission,
+    jobs::{Jobs, Owed, Reply},
+    loads::Loads,
+    writing::{HEARTBEAT, SURE_FOR, Sealed, Writing},
+};
+use super::{Engine, Result, clock};
+use crate::{
+    limits,
+    model::{
+        Core, Deadline, Refusal, Time,
+        decide::{Halt, attempts, cascade, queues, schedules, upkeep, workers},
+    },
+    store::{Commit, CommitHeader, Damaged, Leadership, Purpose, metadata::Edits},
+};
 
-/// How much one request may do in one commit, in tasks reached. The rest waits for the next.
-const STINT: usize = 2_000;
-/// Removing this much costs about as much as reaching one task.
-const BYTES_PER_EFFORT: usize = 16 << 10;
+/// How often leases are looked at, and how many of those times make one sweep.
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_SWEEP: u64 = 10;
 
-/// What this node alone knows. A failed commit drops it.
-#[derive(Default)]
-pub struct Local {
-    pub cache: Cache,
-    pub sessions: Sessions,
-    /// The number of the latest journal record that the board has.
-    pub journal: i64,
-    /// When this node first committed after reading the board.
-    back_since: Option<Time>,
-    /// How many tasks the last commit opened, as a guess at how many the next will.
-    last_opened: usize,
-    /// What the last commit had done with. Freeing it waits until the next is waiting for the disk.
-    spent: Vec<Open>,
-    /// Where the cascades' turns have got to.
-    last_cascade: Option<(Seq, Follow)>,
+pub enum Request {
+    Submit(Submission),
+    Job(Job),
+    Inspect(Reply),
+    Resign,
 }
 
-impl Local {
-    pub fn at(journal: i64) -> Local {
-        Local { journal, ..Local::default() }
-    }
+pub struct CommitLoop {
+    engine: Engine,
+    inbox: mpsc::UnboundedReceiver<Request>,
+    core: Core,
+    jobs: Jobs,
+    admission: Admission,
+    owed: Owed,
+    loads: Loads,
+    writing: Writing,
+    /// What the latest commit said of this leader.
+    leadership: Leadership,
+    is_resigning: bool,
+    /// Since when, on the wall clock, the service has been able to fire schedules.
+    resumed: Option<Time>,
+    /// Something that the last batch had no room for is waiting for the next.
+    has_more: bool,
+    /// Schedules are due, but lack rows.
+    is_firing_stalled: bool,
+    /// SQLite's file is to be shrunk before the next commit.
+    wants_space: bool,
+    last_tick: Instant,
+    ticks: u64,
 }
 
-pub struct Commit {
-    pub engine: Engine,
-    pub db: Db,
-    pub board: BoardEdit,
-    pub now: Time,
-    local: Local,
-    head: Head,
-    open: HashMap<Seq, Open>,
-    /// The ids looked up or taken so far.
-    names: HashMap<Name, Option<Seq>>,
-    /// The parents and dependencies of new tasks, which the store cannot yet find.
-    new_tags: BTreeSet<(Tag, Seq)>,
-    /// Tasks that a new or reopened task depends on, likewise.
-    needed: HashSet<Seq>,
-    /// The keys of new tasks.
-    newcomers: HashSet<Name>,
-    /// The tasks that have unfinished descendants of cancelled ones, once that has been asked.
-    above_cancels: Option<HashSet<Seq>>,
-    /// What has been done so far of the work that has no natural bound.
-    effort: usize,
-    logs: Vec<LogChunk>,
-    unsettled: Unsettled,
-    replies: Vec<Reply>,
-}
-
-type Reply = Box<dyn FnOnce(&Committed) + Send + Sync>;
-
-struct Open {
-    task: Arc<Task>,
-    /// As stored. Unset for a new task.
-    before: Option<Stand>,
-    payload: Option<Payload>,
-    removed: bool,
-}
-
-/// What tasks' moves still owe to their relatives.
-#[derive(Default)]
-struct Unsettled {
-    child_moves: Vec<ChildMove>,
-    to_advance: Vec<Seq>,
-    /// Just finished, with an `on_finish`.
-    finished: Vec<Arc<Task>>,
-}
-
-struct ChildMove {
-    parent: Seq,
-    from: Option<State>,
-    to: Option<State>,
-    started: Option<Time>,
-}
-
-/// Parts a request's own refusal from a failure of the store, which ends the whole commit.
-pub fn unless_fatal<T>(outcome: Result<T>) -> Result<Result<T>> {
-    match outcome {
-        Err(fatal @ Refusal::DatabaseUnavailable(_)) => Err(fatal),
-        outcome => Ok(outcome),
-    }
-}
-
-impl Commit {
-    pub fn new(engine: Engine, db: Db, board: BoardEdit, mut local: Local, clock: Time) -> Commit {
-        let mut head = board.ledger.head();
-        let now =
-            if head.time.since(clock) < SETBACK { clock.max(Time(head.time.0 + 1)) } else { clock };
-        // Some node commits at every heartbeat, so a longer silence was an outage.
-        if now.since(head.time) > engine.settings.lease / 3 {
-            head.resumed = now;
+impl CommitLoop {
+    pub async fn take_over(
+        engine: Engine,
+        inbox: mpsc::UnboundedReceiver<Request>,
+        last: CommitHeader,
+        token: u64,
+        is_alone: bool,
+    ) -> Result<CommitLoop> {
+        let has_gone_back = engine.node.clock.continue_from(last.now);
+        let (mut core, (writer, sent), damaged) =
+            takeover::take_over(&engine.node, last, token).await?;
+        queues::ensure_default(&mut core);
+        if has_gone_back {
+            schedules::follow_step_back(&mut core);
         }
-        head.time = now;
-        local.back_since.get_or_insert(now);
-        let expected = local.last_opened;
-        Commit {
+        engine.timers.begin(&core);
+        engine.hub.publish(&[], core.now.wall);
+        let mut commits = CommitLoop {
+            inbox,
+            core,
+            jobs: Jobs::default(),
+            admission: Admission::new(engine.budgets.waiting_submits.clone()),
+            owed: Owed::default(),
+            loads: Loads::new(engine.node.store.db(Purpose::Load)),
+            writing: Writing::new(writer, sent),
+            leadership: Leadership::default(),
+            is_resigning: false,
+            resumed: None,
+            has_more: true,
+            is_firing_stalled: false,
+            wants_space: false,
+            last_tick: Instant::now(),
+            ticks: 0,
             engine,
-            db,
-            board,
-            now,
-            local,
-            head,
-            open: HashMap::with_capacity_and_hasher(expected, Default::default()),
-            names: HashMap::default(),
-            new_tags: BTreeSet::new(),
-            needed: HashSet::default(),
-            newcomers: HashSet::default(),
-            above_cancels: None,
-            effort: 0,
-            logs: Vec::new(),
-            unsettled: Unsettled::default(),
-            replies: Vec::new(),
+        };
+        commits.note_durable();
+        commits.set_aside(damaged);
+        if is_alone {
+            commits.jobs.push(Job::new(|core| Ok(workers::dismiss_embedded(core)?)));
         }
+        Ok(commits)
     }
 
-    /// Since when this node has been able to tell what is going on.
-    fn resumed(&self) -> Time {
-        self.head.resumed.max(self.local.back_since.unwrap_or(self.now))
+    pub async fn run(mut self) {
+        // A panic costs the term, like a failed commit, and not the service.
+        let cause = match AssertUnwindSafe(self.serve()).catch_unwind().await {
+            Ok(Ok(())) => Refusal::ShuttingDown,
+            Ok(Err(refusal)) => refusal,
+            Err(_) => Refusal::DatabaseUnavailable("a commit panicked".into()),
+        };
+        self.engine.end(cause);
+        self.engine.streams.clear();
     }
 
-    /// Gives a test of whether enough has been done since this call.
-    pub fn stint(&self) -> impl Fn(&Commit) -> bool + use<> {
-        let limit = self.effort + STINT;
-        move |commit| commit.effort >= limit
-    }
-
-    /// Runs `reply` once this is committed. If it fails, `reply` is dropped.
-    pub fn then(&mut self, reply: impl FnOnce(&Committed) + Send + 'static) {
-        // The lock only makes it `Sync`, as a borrow of the commit across an await needs.
-        let reply = parking_lot::Mutex::new(reply);
-        self.replies.push(Box::new(move |committed| reply.into_inner()(committed)));
-    }
-
-    /// Opens those of these tasks that exist.
-    pub async fn load(&mut self, seqs: impl IntoIterator<Item = Seq>) -> Result<()> {
-        let unknown = self.open_cached(seqs);
-        if !unknown.is_empty() {
-            for task in self.db.tasks(&unknown, Results::Without).await? {
-                self.hold(Arc::new(task), None);
-            }
-        }
-        Ok(())
-    }
-
-    /// Likewise, with their payloads.
-    async fn load_with_payloads(&mut self, mut seqs: Vec<Seq>) -> Result<()> {
-        self.open_cached(seqs.iter().copied());
-        seqs.retain(|seq| self.open.get(seq).is_none_or(|open| open.payload.is_none()));
-        if !seqs.is_empty() {
-            for (task, payload) in self.db.with_payloads(&seqs, Results::Without).await? {
-                match self.open.get_mut(&task.seq) {
-                    Some(open) => open.payload = Some(payload),
-                    None => self.hold(Arc::new(task), Some(payload)),
+    async fn serve(&mut self) -> Result<()> {
+        while !(self.leadership.has_resigned && self.writing.is_idle()) {
+            let (mut durable, wake) = (None, self.next_wake());
+            let has_rows = tokio::select! {
+                biased;
+                done = self.writing.done() => {
+                    durable = done?.inspect(|_| self.note_durable());
+                    false
                 }
-            }
-        }
-        Ok(())
-    }
-
-    /// Opens what the cache has, and says which are left to read.
-    fn open_cached(&mut self, seqs: impl IntoIterator<Item = Seq>) -> Vec<Seq> {
-        let mut unknown = Vec::new();
-        for seq in seqs {
-            if !self.open.contains_key(&seq) {
-                match self.local.cache.take(seq) {
-                    Some((task, payload)) => self.hold(task, payload),
-                    None => unknown.push(seq),
+                (wants, found) = self.loads.next() => {
+                    let damaged = self.loads.take_in(&mut self.core, &wants, found?);
+                    self.jobs.after_load();
+                    self.set_aside(damaged);
+                    true
                 }
+                Some(request) = self.inbox.recv() => {
+                    self.take(request);
+                    false
+                }
+                () = until(wake) => false,
+            };
+            // It goes out first, so that nothing of the next batch can overtake it.
+            if let Some(sealed) = durable {
+                let took = self.writing.sent.elapsed();
+                self.engine.has_committed.cancel();
+                self.engine.node.counters.committed(&sealed.batch, sealed.now, took);
+                self.publish(sealed, true);
             }
-        }
-        unknown.sort_unstable();
-        unknown.dedup();
-        unknown
-    }
-
-    /// Opens those of the tasks with these ids that exist.
-    pub async fn load_named(&mut self, mut ids: Vec<&str>) -> Result<()> {
-        ids.retain(|id| {
-            !self.names.contains_key(*id) && self.names.insert((*id).into(), None).is_none()
-        });
-        if ids.is_empty() {
-            return Ok(());
-        }
-        for task in self.db.tasks_named(&ids, Results::Without).await? {
-            self.names.insert(task.id().clone(), Some(task.seq));
-            if !self.open.contains_key(&task.seq) {
-                let payload = self.local.cache.take(task.seq).and_then(|(_, payload)| payload);
-                self.hold(Arc::new(task), payload);
+            while let Ok(request) = self.inbox.try_recv() {
+                self.take(request);
             }
+            self.decide(has_rows);
+            if self.writing.is_idle() && !self.leadership.has_resigned {
+                self.seal();
+            }
+            self.loads.start(&mut self.core, || self.jobs.is_deep());
         }
         Ok(())
     }
 
-    fn hold(&mut self, task: Arc<Task>, payload: Option<Payload>) {
-        let before = Some(task.stand());
-        self.open.insert(task.seq, Open { task, before, payload, removed: false });
-    }
-
-    fn opened(&mut self, seq: Seq) -> &mut Open {
-        self.open.get_mut(&seq).expect("a task is loaded before it is changed")
-    }
-
-    /// A task that has been loaded, if it exists.
-    pub fn task(&self, seq: Seq) -> Option<&Task> {
-        self.open.get(&seq).filter(|open| !open.removed).map(|open| &*open.task)
-    }
-
-    /// A task that has been loaded by id, if it exists.
-    pub fn named(&self, id: &str) -> Option<&Task> {
-        self.task((*self.names.get(id)?)?)
-    }
-
-    fn next_seq(&mut self) -> Seq {
-        let seq = Seq::first_at(self.now).max(Seq(self.head.last_seq.0 + 1));
-        self.head.last_seq = seq;
-        self.head.lead = self.head.lead.max(seq.time().since(self.now));
-        seq
-    }
-
-    /// Takes in a new task, as waiting.
-    fn create(&mut self, task: Task, payload: Payload) {
-        let (seq, definition) = (task.seq, &task.definition);
-        self.new_tags
-            .extend(definition.dependencies.iter().map(|other| (Tag::dependents_of(*other), seq)));
-        if let Some(parent) = definition.parent {
-            self.new_tags.insert((Tag::children_of(&definition.spec.parent_id), seq));
-            self.unsettled.child_moves.push(ChildMove {
-                parent,
-                from: None,
-                to: Some(State::Waiting),
-                started: None,
-            });
-        }
-        let open =
-            Open { task: Arc::new(task), before: None, payload: Some(payload), removed: false };
-        self.open.insert(seq, open);
-    }
-
-    /// Changes a loaded task. Every change comes through here, so that all that follows from it does.
-    pub fn change<T>(&mut self, seq: Seq, edit: impl FnOnce(&mut Task) -> T) -> T {
-        self.change_on_board(seq, false, edit)
-    }
-
-    fn change_on_board<T>(
-        &mut self,
-        seq: Seq,
-        board_has_moved: bool,
-        edit: impl FnOnce(&mut Task) -> T,
-    ) -> T {
-        let shared =
-            &mut self.open.get_mut(&seq).expect("a task is loaded before it is changed").task;
-        let task = Arc::make_mut(shared);
-        let (from, started, uploader) = (task.stand(), task.started(), task.uploader());
-        let outcome = edit(task);
-        let to = task.stand();
-
-        let board = &mut *self.board;
-        if from.state() == State::Running && to.state() != State::Running {
-            board.keep_slot(task.queue(), self.now);
-        }
-        board.shift(task, Some(if board_has_moved { to } else { from }), Some(to));
-        if let Some(attempt) = uploader.filter(|_| task.uploader() != uploader) {
-            board.ledger.garbage.put(attempt, ());
-        }
-        let (from, to) = (from.state(), to.state());
-        if let Some(parent) =
-            task.definition.parent.filter(|_| from != to || task.started() != started)
-        {
-            self.unsettled.child_moves.push(ChildMove {
-                parent,
-                from: Some(from),
-                to: Some(to),
-                started: task.started(),
-            });
-        }
-        if to.is_final() && !from.is_final() {
-            if task.has_dependents() {
-                board
-                    .ledger
-                    .cascades
-                    .put((seq, Follow::Dependents), Cascade::Notify { after: Seq::default() });
-            }
-            if let Some(schedule) =
-                Schedule::fired_as(task.spec()).filter(|_| to == State::Succeeded)
-                && let Some(firings) = board.ledger.firings.edit(&schedule.into())
-            {
-                firings.last_success = Some(self.now);
-            }
-            if task.definition.follow_up.is_some() {
-                self.unsettled.finished.push(shared.clone());
+    fn take(&mut self, request: Request) {
+        match request {
+            Request::Submit(submission) => self.admission.push(submission),
+            Request::Job(job) => self.jobs.push(job),
+            // With nothing decided since, it can go out with the batch that is being written.
+            Request::Inspect(reply) => match &mut self.writing.sealed {
+                Some(sealed)
+                    if self.core.batch_size() == 0
+                        && self.owed.replies.is_empty()
+                        && self.writing.sent.elapsed() < SURE_FOR =>
+                {
+                    sealed.answers.push(reply(&self.core))
+                }
+                _ => self.owed.replies.push(reply),
+            },
+            Request::Resign => {
+                self.engine.end(Refusal::ShuttingDown);
+                self.inbox.close();
+                self.is_resigning = true;
             }
         }
-        outcome
     }
 
-    /// Removes a loaded, finished task.
-    fn remove(&mut self, seq: Seq) {
-        let open = self.opened(seq);
-        open.removed = true;
-        let task = open.task.clone();
-        self.effort += task.stored_bytes() / BYTES_PER_EFFORT;
-        if let Some(attempt) = task.uploader() {
-            self.board.ledger.garbage.put(attempt, ());
+    fn set_aside(&mut self, damaged: Damaged) {
+        for (seq, damage) in damaged {
+            self.jobs.push_front(Job::new(move |core| Ok(upkeep::set_aside(core, seq, &damage)?)));
         }
-        if let Some(parent) = task.definition.parent.filter(|_| task.state().is_unsuccessful()) {
-            self.unsettled.child_moves.push(ChildMove {
-                parent,
-                from: Some(task.state()),
-                to: None,
-                started: None,
-            });
+    }
+
+    /// Adds what has arrived to the open batch.
+    fn decide(&mut self, has_rows: bool) {
+        let (last, core) = (self.core.now, &mut self.core);
+        core.now = clock::after(last, self.engine.now());
+        if core.now.wall < last.wall {
+            schedules::follow_step_back(core);
         }
+        if core.now.wall < last.wall || core.now.wall.since(last.wall) > SURE_FOR {
+            self.resumed = None;
+        }
+        self.jobs.run(core, &mut self.owed);
+        if has_rows {
+            self.admission.after_load(core, &mut self.owed);
+        }
+        self.admission.admit_fresh(core, &mut self.owed);
+        if self.admission.next_deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+            self.admission.turn_away();
+        }
+        if self.last_tick.elapsed() >= TICK {
+            self.tick();
+        }
+    }
+
+    fn tick(&mut self) {
+        // Time in which this node was itself frozen counts against no worker.
+        let elapsed =
+            std::mem::replace(&mut self.last_tick, Instant::now()).elapsed().min(2 * TICK);
+        for (worker, stream) in self.engine.streams.take_heard() {
+            workers::hear(&mut self.core, worker, stream);
+        }
+        workers::age_leases(&mut self.core, elapsed);
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(TICKS_PER_SWEEP) {
+            upkeep::sweep(&mut self.core);
+            self.admission.turn_away();
+            self.wants_space = !self.engine.node.store.is_shared();
+        }
+    }
+
+    /// Does what goes last into a batch, and begins to write it.
+    fn seal(&mut self) {
+        if std::mem::take(&mut self.wants_space) {
+            return self.writing.reclaim_space();
+        }
+        let (core, node) = (&mut self.core, &self.engine.node);
+        let is_serving = *node.is_serving.borrow();
+        let resumed = is_serving.then(|| *self.resumed.get_or_insert(core.now.wall));
+        let fired = resumed.map_or(Ok(()), |resumed| schedules::fire_due(core, resumed));
+        let has_cascades = cascade::run(core);
+        self.admission.admit_waiting(core, &mut self.owed);
+        let has_starts = !self.is_resigning && attempts::dispatch(core);
+        self.is_firing_stalled = fired == Err(Halt::Missing);
+        self.has_more = fired == Err(Halt::Later)
+            || has_cascades
+            || has_starts
+            || self.admission.can_move(core);
+
+        let (number, mut batch) = (core.cache.batch(), core.seal());
+        let Owed { replies, shares } = std::mem::take(&mut self.owed);
+        let instructions = std::mem::take(&mut batch.instructions);
+        let (batch, now) = (Arc::new(batch), core.now);
+        let answers = replies.into_iter().map(|reply| reply(core)).collect();
+        let sealed =
+            Sealed { number, batch: batch.clone(), now, instructions, answers, _shares: shares };
+        self.jobs.after_seal();
+        self.admission.after_seal();
+
+        let address = if is_serving { node.address.clone() } else { String::new() };
+        let leadership = Leadership { address, has_resigned: self.is_resigning };
+        let edits = Edits::take(&mut core.metadata);
+        let is_news = std::mem::replace(&mut self.leadership, leadership.clone()) != leadership;
+        let is_needed = match node.store.is_shared() {
+            true => is_news || self.writing.sent.elapsed() >= HEARTBEAT,
+            // After a failure, to find out whether it has passed.
+            false => !self.engine.has_committed.is_cancelled() && self.ticks >= TICKS_PER_SWEEP,
+        };
+        if is_needed || !batch.changes.is_empty() || !edits.is_empty() {
+            self.writing.commit(Commit { batch, edits, now, head: core.head, leadership }, sealed);
+        } else {
+            self.publish(sealed, false);
+        }
+    }
+
+    fn note_durable(&mut self) {
+        let is_shared = self.engine.node.store.is_shared();
+        *self.engine.sure_until.lock() =
+            self.writing.sent + if is_shared { SURE_FOR } else { limits::DURATION };
+    }
+
+    /// Lets everyone know of a batch that is durable.
+    fn publish(&mut self, sealed: Sealed, was_written: bool) {
+        let Sealed { number, batch, now, instructions, answers, .. } = sealed;
+        for (worker, stream) in self.engine.streams.send(instructions, &self.engine.node.clock) {
+            workers::set_backed_up(&mut self.core, worker, stream, true);
+        }
+        if was_written {
+            self.engine.hub.publish(&batch.changes, now.wall);
+            self.engine.timers.note(&batch.changes, now);
+        }
+        answers.into_iter().for_each(|answer| answer());
+        drop(batch);
+        self.core.evict(self.loads.horizon(number));
+    }
+
+    /// When there is next something to do, if nothing arrives.
+    fn next_wake(&self) -> Option<Instant> {
+        let is_idle = self.writing.is_idle();
+        if self.jobs.has_ready() || self.admission.has_fresh() || (is_idle && self.has_more) {
+            return None;
+        }
+        let firing = schedules::next_due(&self.core)
+            .filter(|_| self.resumed.is_some() && !self.is_firing_stalled);
+        let firing = firing.map(|time| self.core.now.on_steady(Deadline::Wall(time)));
+        let times = firing.into_iter().chain(upkeep::next_alarm(&self.core)).filter(|_| is_idle);
+        let instants = times.map(|time| self.engine.node.clock.instant(time));
+        Some(
+            instants
+                .chain(self.admission.next_deadline())
+                .fold(self.last_tick + TICK, Instant::min),
+        )
+    }
+}
+
+/// Without a time it only lets other tasks run, where a timer would take a millisecond.
+async fn until(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => tokio::task::yield_now().await,
     }
 }

@@ -19,9 +19,9 @@ use tokio::{
 };
 
 use crate::{
-    engine::{Engine, Result, View},
+    engine::{Engine, Result, View, read, scan::Scan},
     model::{Change, Filter, Name, Refusal, Scope, Seq, State, Tag, Task, Time},
-    store::{Order, Results},
+    store::{Detail, Order},
 };
 
 /// A reader with this much unread has fallen behind. Readers share the tasks that they hold.
@@ -73,7 +73,7 @@ struct Feed {
     scope: Scope,
     unread: Mutex<Unread>,
     unread_by_all: Arc<AtomicUsize>,
-    bell: Notify,
+    notifier: Notify,
 }
 
 #[derive(Default)]
@@ -108,14 +108,14 @@ impl Feed {
         if unread.tasks.insert((task.seq, end), task).is_none() {
             unread.bytes += weight;
             self.unread_by_all.fetch_add(1, Relaxed);
-            self.bell.notify_one();
+            self.notifier.notify_one();
         }
         true
     }
 
     fn abandon(&self) {
         self.replace(Unread { has_fallen_behind: true, ..Unread::default() });
-        self.bell.notify_one();
+        self.notifier.notify_one();
     }
 
     fn replace(&self, new: Unread) -> Unread {
@@ -151,7 +151,7 @@ impl Feeds {
             }
             let mut light = None;
             let lighten = || match task.result_bytes() > 1024 {
-                true => Arc::new(task.without_result()),
+                true => Arc::new(Task::clone(task).into_brief()),
                 false => task.clone(),
             };
             for topic in Topic::all_of(task) {
@@ -166,10 +166,6 @@ impl Feeds {
 
     pub(super) fn count(&self) -> usize {
         self.by_topic.values().map(Vec::len).sum()
-    }
-
-    pub(super) fn abandon_all(&self) {
-        self.by_topic.values().flatten().for_each(|feed| feed.abandon());
     }
 }
 
@@ -191,92 +187,96 @@ impl Drop for Subscription {
     }
 }
 
-impl Engine {
-    /// Sends the unfinished tasks that match and those finished since `since`, and then each change.
-    pub async fn watch_many(
-        &self,
-        filter: Filter,
-        scope: Scope,
-        since: Option<Time>,
-    ) -> Result<impl Stream<Item = Result<Update>> + use<>> {
-        let filter = self.pin_parent(filter).await?;
-        // Or other nodes' commits from before the call would arrive as news.
-        drop(self.fresh_board().await?);
-        let topic =
-            scope.grant.as_deref().and_then(Topic::of).or(Topic::of(&filter)).unwrap_or(Topic::All);
-        let mut feeds = self.hub.feeds.lock();
-        let (unread, unread_by_all) = (Mutex::default(), feeds.unread.clone());
-        let feed = Arc::new(Feed { filter, scope, unread, unread_by_all, bell: Notify::new() });
-        feeds.by_topic.entry(topic.clone()).or_default().push(feed.clone());
-        drop(feeds);
-        let subscription = Subscription { engine: self.clone(), topic, feed };
-        Ok(try_stream! {
-            let subscription = subscription;
-            let Subscription { engine, feed, .. } = &subscription;
-            let mut opening = std::pin::pin!(engine.opening_set(feed, since));
-            while let Some(seqs) = opening.next().await {
-                let mut stored = engine.store.reader().tasks(&seqs?, Results::Without).await.map_err(Refusal::from)?;
-                let is_recent = |task: &Task| task.at_rest_since().is_none_or(|rest| since.is_some_and(|since| rest >= since));
-                stored.retain(|task| feed.wants(task) && is_recent(task));
-                // Changes are sent meanwhile, or a long opening would leave the reader behind.
-                let mut tasks = stored.into_iter().map(Arc::new).chain(feed.take()?).collect::<Vec<_>>().into_iter();
-                while tasks.len() > 0 {
-                    yield engine.update(&mut tasks, None).await;
-                }
+/// Sends the unfinished tasks that match and those finished since `since`, and then each change.
+pub async fn watch_many(
+    engine: &Engine,
+    (filter, scope): (Filter, Scope),
+    since: Option<Time>,
+    keepalive: Duration,
+) -> Result<impl Stream<Item = Result<Update>> + use<>> {
+    let filter = read::pin_parent(engine, filter).await?;
+    let topic =
+        scope.grant.as_deref().and_then(Topic::of).or(Topic::of(&filter)).unwrap_or(Topic::All);
+    let mut feeds = engine.hub.feeds.lock();
+    let (unread, unread_by_all) = (Mutex::default(), feeds.unread.clone());
+    let feed = Arc::new(Feed { filter, scope, unread, unread_by_all, notifier: Notify::new() });
+    feeds.by_topic.entry(topic.clone()).or_default().push(feed.clone());
+    drop(feeds);
+    let subscription = Subscription { engine: engine.clone(), topic, feed };
+    Ok(try_stream! {
+        let subscription = subscription;
+        let Subscription { engine, feed, .. } = &subscription;
+        let mut opening = std::pin::pin!(opening_set(engine, feed, since));
+        while let Some(seqs) = opening.next().await {
+            let mut stored = read::tasks(engine, &seqs?, Detail::Brief).await?;
+            let is_recent = |task: &Task| task.at_rest_since().is_none_or(|rest| since.is_some_and(|since| rest >= since));
+            stored.retain(|task| feed.wants(task) && is_recent(task));
+            // Changes are sent meanwhile, or a long opening would leave the reader behind.
+            let mut tasks = stored.into_iter().chain(feed.take()?).collect::<Vec<_>>().into_iter();
+            while tasks.len() > 0 {
+                yield update(engine, &mut tasks, None).await?;
             }
-            loop {
-                // Read first: all that was committed up to then is already in the feed.
-                let resume_time = Some(*engine.hub.time.borrow());
-                let mut tasks = feed.take()?.into_iter();
-                while tasks.len() > PAGE {
-                    yield engine.update(&mut tasks, None).await;
-                }
-                yield engine.update(&mut tasks, resume_time).await;
-                let keepalive = Instant::now() + engine.settings.keepalive;
-                sleep(INTERVAL).await;
-                let news = async {
-                    while feed.unread.lock().is_empty() {
-                        feed.bell.notified().await;
-                    }
-                };
-                engine.closing.run_until_cancelled(timeout_at(keepalive, news)).await.ok_or(Refusal::ShuttingDown)?.ok();
+        }
+        loop {
+            // Read first: all that was committed up to then is already in the feed.
+            let resume_time = Some(*engine.hub.time.borrow());
+            let mut tasks = feed.take()?.into_iter();
+            while tasks.len() > PAGE {
+                yield update(engine, &mut tasks, None).await?;
             }
-        })
-    }
+            yield update(engine, &mut tasks, resume_time).await?;
+            let keepalive = Instant::now() + keepalive;
+            sleep(INTERVAL).await;
+            let news = async {
+                while feed.unread.lock().is_empty() {
+                    feed.notifier.notified().await;
+                }
+            };
+            engine.during(timeout_at(keepalive, news)).await?.ok();
+        }
+    })
+}
 
-    /// Takes out the next page. A reader may stop after any, so none is kept once it is sent.
-    async fn update(&self, tasks: &mut IntoIter<Arc<Task>>, resume_time: Option<Time>) -> Update {
-        Update { tasks: self.views(tasks.take(PAGE).collect()).await, resume_time }
-    }
+/// Takes out the next page. A reader may stop after any, so none is kept once it is sent.
+async fn update(
+    engine: &Engine,
+    tasks: &mut IntoIter<Arc<Task>>,
+    resume_time: Option<Time>,
+) -> Result<Update> {
+    Ok(Update { tasks: read::views(engine, tasks.take(PAGE).collect()).await?, resume_time })
+}
 
-    /// Pages of tasks that include the opening set.
-    fn opening_set(
-        &self,
-        feed: &Feed,
-        since: Option<Time>,
-    ) -> impl Stream<Item = Result<Vec<Seq>>> {
-        try_stream! {
-            // Over a long time a narrow filter has fewer tasks than its queues have finished.
-            let is_narrow = feed.scope.grant.is_some() || feed.filter.tags().next().is_some();
-            let is_searched_whole = is_narrow && since.is_some_and(|since| self.now().since(since).as_secs() > 60);
-            let states = State::ALL.into_iter().filter(|state| is_searched_whole || !state.is_final()).collect();
-            let filter = Filter { states, ..feed.filter.clone() };
-            let mut scan = self.scan(&filter, &feed.scope, Order::NewestFirst).await?;
-            while let Some(seqs) = scan.next(PAGE).await? {
-                yield seqs;
-            }
-            if let Some(since) = since.filter(|_| !is_searched_whole) {
-                let is_wanted = |queue: &str, kind: &str, state: State| {
-                    state.is_final() && feed.scope.has_queue(queue) && feed.filter.matches_shelf(queue, kind, state)
-                };
-                for shelf in self.shelves(is_wanted).await? {
-                    let mut after = Some((since, Seq::default()));
-                    while let Some(from) = after {
-                        let page = self.store.reader().finished(shelf, from, PAGE).await.map_err(Refusal::from)?;
-                        after = page.get(PAGE - 1).copied();
-                        yield page.into_iter().map(|(_, seq)| seq).collect();
-                    }
-                }
+/// Pages of tasks that include the opening set.
+fn opening_set(
+    engine: &Engine,
+    feed: &Feed,
+    since: Option<Time>,
+) -> impl Stream<Item = Result<Vec<Seq>>> {
+    try_stream! {
+        // Over a long time a narrow filter has fewer tasks than its queues have finished.
+        let is_narrow = feed.scope.grant.is_some() || feed.filter.tags().next().is_some();
+        let is_searched_whole = is_narrow && since.is_some_and(|since| engine.now().wall.since(since).as_secs() > 60);
+        let states = State::ALL.into_iter().filter(|state| is_searched_whole || !state.is_final()).collect();
+        let filter = Filter { states, ..feed.filter.clone() };
+        let mut scan = Scan::new(engine, &filter, &feed.scope, Order::NewestFirst).await?;
+        while let Some(seqs) = scan.next(PAGE).await? {
+            yield seqs;
+        }
+        if let Some(since) = since.filter(|_| !is_searched_whole) {
+            let (filter, scope) = (feed.filter.clone(), feed.scope.clone());
+            let is_wanted = move |queue: &str, kind: &str, state: State| {
+                state.is_final() && scope.has_queue(queue) && filter.matches_index_key(queue, kind, state)
+            };
+            let first = (since.0, Seq::default());
+            let mut cursors: Vec<_> = engine
+                .inspect(move |core| core.metadata.index_keys(is_wanted).map(|(_, key)| (key, first)).collect())
+                .await?;
+            while !cursors.is_empty() {
+                let some = cursors.split_off(cursors.len().saturating_sub(PAGE / 10));
+                let limit = PAGE / some.len();
+                let pages = engine.node.store.reader().by_time(&some, limit).await.map_err(Refusal::from)?;
+                cursors.extend(some.iter().zip(&pages).filter_map(|((key, _), page)| Some((*key, *page.get(limit - 1)?))));
+                yield pages.into_iter().flatten().map(|(_, seq)| seq).collect();
             }
         }
     }

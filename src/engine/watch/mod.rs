@@ -1,11 +1,12 @@
-//! Tells watchers of what was committed. The writer never waits for one: each has a place that holds
+//! Tells watchers of what was committed. The commit loop never waits for one: each has a place that holds
 //! only the latest of each task.
 
 mod many;
 mod one;
 
 use foldhash::HashMap;
-pub use many::Update;
+pub use many::{Update, watch_many};
+pub use one::{Following, wait_for, watch};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -33,13 +34,6 @@ impl Hub {
         }
         drop(slots);
         self.feeds.lock().publish(changes);
-        self.time.send_replace(time);
-    }
-
-    /// Tells everyone that changes up to `time` may have been missed.
-    pub fn start_over(&self, time: Time) {
-        self.slots.lock().values().for_each(|slot| slot.send_modify(Slot::doubt));
-        self.feeds.lock().abandon_all();
         self.time.send_replace(time);
     }
 

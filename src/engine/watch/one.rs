@@ -10,9 +10,9 @@ use tokio::{
 };
 
 use crate::{
-    engine::{Engine, Result, View},
+    engine::{Engine, Result, View, read},
     model::{Change, Name, Refusal, Scope, Seq, Task},
-    store::Results,
+    store::Detail,
 };
 
 /// A parent changes with every commit that touches a child.
@@ -27,8 +27,6 @@ pub struct Slot {
     /// Its final states, oldest first. Kept apart, so that a Retry cannot hide one from a slow reader.
     ends: Vec<Arc<Task>>,
     removed: Option<Seq>,
-    /// How often changes may have been missed.
-    doubts: u64,
 }
 
 impl Slot {
@@ -42,10 +40,6 @@ impl Slot {
             false => self.latest = Some(change.task.clone()),
         }
     }
-
-    pub(super) fn doubt(&mut self) {
-        self.doubts += 1;
-    }
 }
 
 /// An interest in an id. Take it before reading the task, and no change falls between.
@@ -53,7 +47,6 @@ pub struct Following {
     engine: Engine,
     id: Name,
     slot: watch::Receiver<Slot>,
-    doubts: u64,
 }
 
 impl Drop for Following {
@@ -68,13 +61,36 @@ impl Drop for Following {
 }
 
 impl Following {
+    pub fn new(engine: &Engine, id: &str) -> Following {
+        let id = Name::from(id);
+        let slot = engine.hub.slots.lock().entry(id.clone()).or_default().subscribe();
+        Following { engine: engine.clone(), id, slot }
+    }
+
+    /// Reads the task that has this id or alias, and follows it from then on.
+    pub async fn find(
+        engine: &Engine,
+        id: &str,
+        scope: &Scope,
+        detail: Detail,
+    ) -> Result<(Following, Arc<Task>)> {
+        let mut following = Following::new(engine, id);
+        loop {
+            let task = read::find(engine, &following.id, scope, detail).await?;
+            if *task.id() == following.id {
+                return Ok((following, task));
+            }
+            following = Following::new(engine, task.id());
+        }
+    }
+
     /// Waits for a change, even one that is no new revision, and gives the task then. It never goes
     /// back from `known`, nor past a final state. At `deadline` it gives `known`.
     pub async fn next(&mut self, known: &Arc<Task>, deadline: Instant) -> Result<Arc<Task>> {
         let changed = tokio::select! {
             biased;
             changed = timeout_at(deadline, self.slot.changed()) => changed.is_ok(),
-            () = self.engine.closed() => return Err(Refusal::ShuttingDown),
+            () = self.engine.ended.cancelled() => return Err(self.engine.cause()),
         };
         let slot = self.slot.borrow_and_update().clone();
         let is_same =
@@ -86,77 +102,60 @@ impl Following {
         {
             return Ok(ended);
         }
-        let gone = || Refusal::TaskNotFound(self.id.to_string());
-        if slot.doubts != self.doubts {
-            // While the database is away the watch holds on, and asks again when next woken.
-            let Ok(mut stored) =
-                self.engine.store.reader().tasks(&[known.seq], Results::With).await
-            else {
-                return Ok(known.clone());
-            };
-            self.doubts = slot.doubts;
-            return stored.pop().map(Arc::new).ok_or_else(gone);
-        }
         if slot.removed == Some(known.seq) {
-            return Err(gone());
+            return Err(Refusal::TaskNotFound(self.id.to_string()));
         }
         Ok(slot.latest.filter(|latest| changed && is_same(latest)).unwrap_or_else(|| known.clone()))
     }
 
     /// Sends `first`, each later revision that the reader keeps up with, and the final state.
-    pub fn stream(mut self, first: View) -> impl Stream<Item = Result<View>> {
+    pub fn stream(mut self, first: View, keepalive: Duration) -> impl Stream<Item = Result<View>> {
         try_stream! {
             let mut view = first;
             loop {
                 let mut task = view.task.clone();
                 let (revision, sent) = (task.revision(), Instant::now());
-                yield self.engine.with_result(view).await?;
+                yield read::with_result(&self.engine, view).await?;
                 if task.is_final() {
                     return;
                 }
                 if task.children().is_some() {
                     sleep_until(sent + PARENT_INTERVAL).await;
                 }
-                let keepalive = sent + self.engine.settings.keepalive;
+                let keepalive = sent + keepalive;
                 loop {
                     task = self.next(&task, keepalive).await?;
                     if task.revision() > revision || keepalive <= Instant::now() {
                         break;
                     }
                 }
-                view = self.engine.view(task).await;
+                view = read::view(&self.engine, task).await?;
             }
         }
     }
 }
 
-impl Engine {
-    pub fn follow(&self, id: &str) -> Following {
-        let id = Name::from(id);
-        let slot = self.hub.slots.lock().entry(id.clone()).or_default().subscribe();
-        let doubts = slot.borrow().doubts;
-        Following { engine: self.clone(), id, slot, doubts }
-    }
+pub async fn watch(
+    engine: &Engine,
+    id: &str,
+    scope: &Scope,
+    keepalive: Duration,
+) -> Result<impl Stream<Item = Result<View>> + use<>> {
+    let (following, task) = Following::find(engine, id, scope, Detail::Result).await?;
+    Ok(following.stream(read::view(engine, task).await?, keepalive))
+}
 
-    pub async fn watch(
-        &self,
-        id: &str,
-        scope: &Scope,
-    ) -> Result<impl Stream<Item = Result<View>> + use<>> {
-        let following = self.follow(id);
-        let task = self.find(id, scope, Results::With).await?;
-        Ok(following.stream(self.fresh_view(task).await))
+/// Waits up to `wait` for a task to be final, and gives it as it is then.
+pub async fn wait_for(
+    engine: &Engine,
+    id: &str,
+    scope: &Scope,
+    wait: Duration,
+) -> Result<Arc<Task>> {
+    let deadline = Instant::now() + wait;
+    let (mut following, mut task) = Following::find(engine, id, scope, Detail::Brief).await?;
+    while !task.is_final() && Instant::now() < deadline {
+        task = following.next(&task, deadline).await?;
     }
-
-    /// Waits up to `wait` for a task to be final, and gives it as it is then.
-    pub async fn wait_for(&self, id: &str, scope: &Scope, wait: Duration) -> Result<Arc<Task>> {
-        let (mut following, deadline) = (self.follow(id), Instant::now() + wait);
-        let mut task = self.find(id, scope, Results::Without).await?;
-        while !task.is_final() && Instant::now() < deadline {
-            task = following
-                .next(&task, deadline.min(Instant::now() + self.settings.keepalive))
-                .await?;
-        }
-        Ok(task)
-    }
+    Ok(task)
 }

@@ -1,12 +1,5 @@
 //! A command line with placeholders, which a payload can fill but never add to.
 
-use std::{
-    ffi::OsStr,
-    path::{Path, PathBuf},
-};
-
-use rustix::fs::Access;
-
 use crate::{
     executor::{
         TaskError,
@@ -59,15 +52,9 @@ impl CommandLine {
         self.arguments.iter().map(fill).collect()
     }
 
-    /// Finds the program as a shell in `dir` would. Left to the standard library, the search would
-    /// make it `fork`, which is slow in a large process, in place of `posix_spawn`.
-    pub fn locate(&self, dir: &Path, search_path: &OsStr) -> Option<PathBuf> {
-        if self.program.contains('/') {
-            return Some(dir.join(&self.program));
-        }
-        std::env::split_paths(search_path)
-            .map(|folder| dir.join(folder).join(&self.program))
-            .find(|path| rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file())
+    /// The first argument, unless a payload fills it.
+    pub fn first_argument(&self) -> Option<&str> {
+        self.arguments.first().filter(|it| it.rest.is_empty()).map(|it| it.head.as_str())
     }
 }
 

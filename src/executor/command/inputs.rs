@@ -1,6 +1,9 @@
 //! Fills `$TASKYARD_INPUTS` with what a task waited for.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use futures::TryStreamExt;
 use tokio::{
@@ -20,7 +23,7 @@ pub async fn fetch(context: &Context, folder: &Path) -> Result<(), TaskError> {
     futures::stream::iter(context.depends_on().iter().map(Ok))
         .try_for_each_concurrent(FETCHES_AT_ONCE, |id| dependency(context, id, folder))
         .await?;
-    if context.attempt.assignment.has_children {
+    if context.attempt.assignment.has_children || context.spawns() > 0 {
         let mut file = BufWriter::new(File::create(folder.join("children.jsonl")).await?);
         let mut children = context.children();
         while let Some(child) = children.try_next().await? {
@@ -43,16 +46,21 @@ async fn dependency(context: &Context, id: &str, inputs: &Path) -> Result<(), Ta
     };
     fs::write(folder.join("result"), result).await?;
     for file in &task.files {
-        context
-            .download(&task, &file.name, File::create(inside(&files, &file.name)?).await?)
-            .await?;
+        let to = create(&inside(&files, &file.name)?).await;
+        let to = to.map_err(|error| format!("cannot write {:?} of {id}: {error}", file.name))?;
+        context.download(&task, &file.name, to).await?;
     }
     Ok(())
 }
 
+async fn create(path: &Path) -> io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path)).await?;
+    File::create(path).await
+}
+
 /// The server refuses such names too, but this machine's files should not rest on that.
 fn inside(folder: &Path, name: &str) -> Result<PathBuf, TaskError> {
-    if name.contains('/') || matches!(name, "" | "." | "..") {
+    if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
         return Err(TaskError::permanent(format!("{name:?} cannot be a file's name")));
     }
     Ok(folder.join(name))

@@ -1,79 +1,124 @@
 //! Turns what a running command prints and writes into its attempt's log, progress and checkpoint.
 
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use std::time::Duration;
 
-use super::{output::Parser, workspace::Workspace};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    output::{Parsed, Parser},
+    workspace::Workspace,
+};
 use crate::{executor::Context, proto::Payload};
 
 const READ_BYTES: usize = 64 << 10;
-/// How much of the log's end a failure quotes. With the status, it fits the limit on error text.
+/// How long the start of a line waits for its end before it is logged.
+const LINE_WAIT: Duration = Duration::from_millis(500);
+/// How much of the log's end a failure quotes. With the cause and status, it fits the limit on error text.
 const QUOTED_BYTES: usize = 3 << 10;
 const QUOTED_LINES: usize = 20;
 
-/// Dropping it saves the last checkpoint, so that a command that had to be killed leaves one too.
+/// Dropping it logs the last line and saves the last checkpoint, so that a command that had to be
+/// killed leaves them too.
 pub struct Recorder<'a> {
     context: &'a Context,
     workspace: &'a Workspace,
-    log_end: Mutex<String>,
+    parser: Parser,
+    log_end: String,
     /// The line last seen, or why it could not be used.
-    checkpoint: Mutex<Result<Option<Vec<u8>>, String>>,
+    checkpoint: Result<Option<Vec<u8>>, String>,
 }
 
 impl<'a> Recorder<'a> {
     /// A recorder that has seen nothing.
     pub fn new(context: &'a Context, workspace: &'a Workspace) -> Self {
-        Recorder { context, workspace, log_end: Mutex::default(), checkpoint: Mutex::new(Ok(None)) }
+        let (parser, log_end) = Default::default();
+        Recorder { context, workspace, parser, log_end, checkpoint: Ok(None) }
     }
 
-    /// Reads one output stream to its end.
-    pub async fn follow(&self, mut stream: impl AsyncRead + Unpin) {
-        let mut parser = Parser::default();
+    /// Reads the command's output to its end.
+    pub async fn follow(&mut self, mut output: impl AsyncRead + Unpin) {
         let mut piece = Vec::with_capacity(READ_BYTES);
+        let mut line_due = None;
         loop {
             piece.clear();
-            // An error leaves the piece empty, which is the end.
-            let _ = stream.read_buf(&mut piece).await;
-            let parsed = parser.feed(&piece);
-            self.log(&parsed.text);
-            if let Some(progress) = parsed.progress {
-                self.save_checkpoint();
-                self.context.progress(progress.done, progress.total, progress.message);
-            }
-            if piece.is_empty() {
-                return;
-            }
+            let read = output.read_buf(&mut piece);
+            let read = match line_due {
+                Some(due) => timeout_at(due, read).await,
+                None => Ok(read.await),
+            };
+            let parsed = match read {
+                Ok(Ok(1..)) => self.parser.feed(&piece),
+                Ok(_) => return,
+                Err(_) => self.parser.take_unfinished_line(),
+            };
+            let still_due = line_due.filter(|_| parsed.text.is_empty());
+            line_due = (self.parser.has_unfinished_line())
+                .then(|| still_due.unwrap_or_else(|| Instant::now() + LINE_WAIT));
+            self.record(parsed);
         }
     }
 
-    /// The log's last lines.
-    pub fn last_lines(&self) -> String {
-        let end = self.log_end.lock();
-        let end = end.trim_end();
+    /// Ends the log, and gives its last lines.
+    pub fn last_lines(&mut self) -> &str {
+        self.end_log();
+        let end = self.log_end.trim_end();
         let start = end.rmatch_indices('\n').nth(QUOTED_LINES - 1).map_or(0, |(at, _)| at + 1);
-        end[start..].into()
+        &end[start..]
     }
 
-    fn log(&self, text: &str) {
+    /// Saves the checkpoint that goes with a spawn.
+    pub fn spawned(&mut self) {
+        let line = self.read_checkpoint();
+        self.report_checkpoint(line);
+    }
+
+    fn end_log(&mut self) {
+        let parsed = self.parser.feed(&[]);
+        self.record(parsed);
+    }
+
+    fn record(&mut self, parsed: Parsed) {
+        self.log(&parsed.text);
+        if let Some(progress) = parsed.progress {
+            self.save_checkpoint();
+            self.context.progress(progress.done, progress.total, progress.message);
+        }
+    }
+
+    fn log(&mut self, text: &str) {
         if text.is_empty() {
             return;
         }
         self.context.attempt.log(text);
         let surplus = |text: &str| text.ceil_char_boundary(text.len().saturating_sub(QUOTED_BYTES));
-        let mut end = self.log_end.lock();
-        end.push_str(&text[surplus(text)..]);
-        let surplus = surplus(&end);
-        end.drain(..surplus);
+        self.log_end.push_str(&text[surplus(text)..]);
+        self.log_end.drain(..surplus(&self.log_end));
     }
 
-    fn save_checkpoint(&self) {
-        let line = self.workspace.last_checkpoint().map_err(|error| error.to_string());
-        // Looked at after the line, so that it covers whatever the command wrote before the line.
-        if line != Ok(None) && self.workspace.has_results() {
-            self.context.attempt.begin_results();
+    fn read_checkpoint(&self) -> Result<Option<Vec<u8>>, String> {
+        self.workspace.last_checkpoint().map_err(|error| error.to_string())
+    }
+
+    fn save_checkpoint(&mut self) {
+        let line = self.read_checkpoint();
+        // Looked at after the line, so that they cover whatever the command wrote before the line.
+        if line != Ok(None) {
+            // To resume from here would skip the children listed so far, unless they are spawned.
+            if self.workspace.has_children() {
+                return;
+            }
+            if self.workspace.has_results() {
+                self.context.attempt.begin_results();
+            }
         }
-        let mut seen = self.checkpoint.lock();
-        if *seen == line {
+        self.report_checkpoint(line);
+    }
+
+    fn report_checkpoint(&mut self, line: Result<Option<Vec<u8>>, String>) {
+        if self.checkpoint == line {
             return;
         }
         match &line {
@@ -83,12 +128,13 @@ impl<'a> Recorder<'a> {
             }
             Err(why) => self.context.log(format_args!("taskyard: checkpoint not saved: {why}")),
         }
-        *seen = line;
+        self.checkpoint = line;
     }
 }
 
 impl Drop for Recorder<'_> {
     fn drop(&mut self) {
+        self.end_log();
         self.save_checkpoint();
     }
 }

@@ -1,35 +1,42 @@
 //! Makes sure that no command outlives this process, even one killed with SIGKILL.
 //!
 //! A small shell sleeps on a pipe that only this process holds open. When the pipe closes, for
-//! whatever reason, it kills the process groups listed in a file that the two share, and removes
-//! their folders. A shell is used because the library may be part of any binary, which cannot be
-//! asked to run itself again. Until then it never wakes, so a command costs two small writes.
+//! whatever reason, it kills the process groups listed in a file that the two share, and their
+//! strays, and removes their folders. A shell is used because the library may be part of any binary,
+//! which cannot be asked to run itself again. Until then it never wakes, so a command costs two
+//! small writes.
 
 use std::{
-    fs::{File, Permissions},
+    fs::File,
     io,
-    os::unix::{
-        fs::{FileExt, PermissionsExt},
-        process::CommandExt,
-    },
-    path::Path,
+    os::unix::{fs::FileExt, process::CommandExt},
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use tempfile::TempDir;
+use rustix::process::{
+    Pid, Signal, getpgid, kill_process, kill_process_group, test_kill_process_group,
+};
+
+use super::{scratch::Scratch, strays};
 
 /// Its standard output is the list, open for reading too.
 const SCRIPT: &str = r#"
 trap '' HUP INT TERM
 read -r _
 while read -r group; do [ -n "$group" ] && kill -s KILL -- "-$group"; done <&1
-rm -rf -- "$1"
+for file in $(grep -lF "TASKYARD_FILES=$1/" /proc/[0-9]*/environ); do
+    file=${file#/proc/}; kill -s KILL "${file%/environ}"
+done
+rm -rf -- "$1" || { find "$1" -type d -exec chmod u+rwx {} \; ; rm -rf -- "$1"; }
 "#;
 /// Digits in a line of the list. Lines of one length can be rewritten in place.
 const WIDTH: usize = 15;
+/// Too short a time for process ids to come full circle.
+const RECENT: Duration = Duration::from_secs(2);
 
 /// The shell, and the folder that it will remove.
 pub struct Supervisor {
@@ -37,7 +44,7 @@ pub struct Supervisor {
     shell: Option<Mutex<Child>>,
     list: File,
     lines: Mutex<Lines>,
-    folder: TempDir,
+    folder: Scratch,
 }
 
 #[derive(Default)]
@@ -49,8 +56,7 @@ struct Lines {
 impl Supervisor {
     /// Starts the shell.
     pub fn start() -> io::Result<Self> {
-        let private = Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("taskyard-").permissions(private).tempdir()?;
+        let folder = Scratch::new()?;
         let list = tempfile::tempfile()?;
         let shell = Command::new("/bin/sh")
             .args(["-c", SCRIPT, "taskyard-supervisor"])
@@ -85,8 +91,8 @@ impl Supervisor {
         self.folder.path()
     }
 
-    /// Takes charge of the group that the process `leader` leads.
-    pub fn adopt(self: &Arc<Self>, leader: Pid) -> io::Result<Group> {
+    /// Takes charge of the group that the process `leader` leads, whose workspace is `folder`.
+    pub fn adopt(self: &Arc<Self>, leader: Pid, folder: &Path) -> io::Result<Group> {
         let line = {
             let mut lines = self.lines.lock();
             lines.free.pop().unwrap_or_else(|| {
@@ -94,7 +100,14 @@ impl Supervisor {
                 lines.count - 1
             })
         };
-        let group = Group { leader, line, supervisor: self.clone() };
+        let group = Group {
+            leader,
+            folder: folder.into(),
+            start: Instant::now(),
+            is_killed: false,
+            line,
+            supervisor: self.clone(),
+        };
         self.write(line, &leader.as_raw_nonzero().to_string())?;
         Ok(group)
     }
@@ -117,6 +130,9 @@ impl Drop for Supervisor {
 /// A command and all that it starts. Dropping it kills whatever is left.
 pub struct Group {
     leader: Pid,
+    folder: PathBuf,
+    start: Instant,
+    is_killed: bool,
     line: u64,
     supervisor: Arc<Supervisor>,
 }
@@ -126,17 +142,37 @@ impl Group {
     pub fn terminate(&self) {
         // Fails only when the group is already gone.
         let _ = kill_process_group(self.leader, Signal::TERM);
+        for stray in strays::find(&self.folder, self.recent_leader()) {
+            // A second signal tells many programs to stop without cleaning up.
+            if getpgid(Some(stray)) != Ok(self.leader) {
+                let _ = kill_process(stray, Signal::TERM);
+            }
+        }
     }
 
     /// Whether any of its processes is left.
     pub fn is_alive(&self) -> bool {
         test_kill_process_group(self.leader).is_ok()
+            || !strays::find(&self.folder, self.recent_leader()).is_empty()
+    }
+
+    /// Kills whatever is left, and says whether there was anything.
+    pub fn kill(&mut self) -> bool {
+        self.is_killed = true;
+        let had_members = kill_process_group(self.leader, Signal::KILL).is_ok();
+        strays::kill(&self.folder, self.recent_leader()) || had_members
+    }
+
+    fn recent_leader(&self) -> Option<Pid> {
+        (self.start.elapsed() < RECENT).then_some(self.leader)
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        let _ = kill_process_group(self.leader, Signal::KILL);
+        if !self.is_killed {
+            self.kill();
+        }
         let _ = self.supervisor.write(self.line, "");
         self.supervisor.lines.lock().free.push(self.line);
     }

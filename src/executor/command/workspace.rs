@@ -7,13 +7,14 @@ use std::{
     io::{self, Read},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use parking_lot::Mutex;
-use uuid::Uuid;
 
+use super::{children, files, scratch};
 use crate::{
-    executor::{Context, TaskError},
+    executor::{Context, TaskError, spawn::Children},
     limits,
     proto::Payload,
 };
@@ -23,7 +24,7 @@ pub struct Workspace {
     folder: PathBuf,
 }
 
-/// Workspaces that their commands left as they found them. Making and removing three folders
+/// Workspaces that their commands left as they found them. Making and removing four folders
 /// costs a fifth of what a short command does, and renaming one almost nothing.
 #[derive(Default)]
 pub struct Spares(Mutex<Vec<Workspace>>);
@@ -31,14 +32,15 @@ pub struct Spares(Mutex<Vec<Workspace>>);
 impl Spares {
     /// An empty workspace in `parent`, at a path that no attempt has had.
     pub fn take(&self, parent: &Path) -> io::Result<Workspace> {
-        let workspace = Workspace { folder: parent.join(Uuid::new_v4().to_string()) };
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let name = COUNT.fetch_add(1, Ordering::Relaxed).to_string();
+        let workspace = Workspace { folder: parent.join(name) };
         let spare = self.0.lock().pop();
         // A spare may have been cleaned away while it waited.
         if spare.is_none_or(|spare| fs::rename(&spare.folder, &workspace.folder).is_err()) {
             fs::create_dir(&workspace.folder)?;
         }
-        fs::create_dir_all(workspace.files())?;
-        fs::create_dir_all(workspace.inputs())?;
+        workspace.subfolders().iter().try_for_each(fs::create_dir_all)?;
         Ok(workspace)
     }
 
@@ -50,10 +52,8 @@ impl Spares {
             fs::symlink_metadata(folder).is_ok_and(usable)
                 && fs::read_dir(folder).is_ok_and(|found| found.count() == entries)
         };
-        if holds(&workspace.folder, 2)
-            && holds(&workspace.files(), 0)
-            && holds(&workspace.inputs(), 0)
-        {
+        let subfolders = workspace.subfolders();
+        if holds(&workspace.folder, subfolders.len()) && subfolders.iter().all(|it| holds(it, 0)) {
             self.0.lock().push(workspace);
         }
     }
@@ -61,12 +61,16 @@ impl Spares {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        // What cannot be removed now goes with the supervisor's folder.
-        let _ = fs::remove_dir_all(&self.folder);
+        scratch::remove(&self.folder);
     }
 }
 
 impl Workspace {
+    /// The folder that holds all the rest.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// `$TASKYARD_RESULT`.
     pub fn result(&self) -> PathBuf {
         self.folder.join("result")
@@ -85,6 +89,25 @@ impl Workspace {
     /// `$TASKYARD_INPUTS`.
     pub fn inputs(&self) -> PathBuf {
         self.folder.join("inputs")
+    }
+
+    /// `$TASKYARD_CHILDREN`.
+    pub fn children(&self) -> PathBuf {
+        self.folder.join("children")
+    }
+
+    /// `$TMPDIR`.
+    pub fn temporary(&self) -> PathBuf {
+        self.folder.join("tmp")
+    }
+
+    fn subfolders(&self) -> [PathBuf; 3] {
+        [self.files(), self.inputs(), self.temporary()]
+    }
+
+    /// Whether the command has begun a list of children.
+    pub fn has_children(&self) -> bool {
+        self.children().exists()
     }
 
     /// Whether the command has begun a result or a result file.
@@ -113,10 +136,38 @@ impl Workspace {
         Ok(line.map(Vec::from))
     }
 
+    /// Fails if the command wrote to `"$TASKYARD_RESULT"` or the like with a CR after it.
+    pub fn check_names(&self) -> Result<(), TaskError> {
+        if ["result\r", "children\r"].iter().any(|name| self.folder.join(name).exists()) {
+            return Err(
+                "the command wrote to a name that ends in a CR, so one of its scripts has \
+                        Windows (CRLF) line endings; save it with LF"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+
+    /// The children that the command listed, if any.
+    pub fn read_children(&self) -> Result<Option<Children>, TaskError> {
+        let file = open(&self.children());
+        let file = file.map_err(|error| format!("cannot read $TASKYARD_CHILDREN: {error}"))?;
+        let children = file.map(|(file, _)| children::read(file)).transpose()?;
+        let Some(children) = children.filter(|it| !it.is_empty()) else { return Ok(None) };
+        let output = match files::names(&self.files())?.first() {
+            Some(name) => format!("the result file {name:?}"),
+            None if self.read_result()?.as_bytes().is_empty() => return Ok(Some(children)),
+            None => "a result".into(),
+        };
+        Err(TaskError::permanent(format!(
+            "the command left both children and {output}, which a spawn cannot keep"
+        )))
+    }
+
     /// Reads the result, and uploads the result files.
     pub async fn collect(&self, context: &Context) -> Result<Payload, TaskError> {
         let result = self.read_result()?;
-        for name in self.file_names(context)? {
+        for name in files::names(&self.files())? {
             context.upload_file(&name, self.files().join(&name)).await?;
         }
         Ok(result)
@@ -133,31 +184,6 @@ impl Workspace {
         let mut bytes = Vec::with_capacity(length as usize);
         file.take(length).read_to_end(&mut bytes).map_err(unreadable)?;
         Ok(Payload::from_bytes(bytes, ""))
-    }
-
-    fn file_names(&self, context: &Context) -> Result<Vec<String>, TaskError> {
-        let unreadable = |error| format!("cannot read $TASKYARD_FILES: {error}");
-        let mut names = Vec::new();
-        for entry in fs::read_dir(self.files()).map_err(unreadable)? {
-            let entry = entry.map_err(unreadable)?;
-            let name = entry.file_name();
-            if !entry.file_type().map_err(unreadable)?.is_file() {
-                context
-                    .log(format_args!("taskyard: {name:?} is not a regular file, and is not kept"));
-                continue;
-            }
-            if names.len() == limits::FILES {
-                let limit = limits::FILES;
-                return Err(TaskError::permanent(format!(
-                    "a task may leave {limit} files at most"
-                )));
-            }
-            names.push(name.into_string().map_err(|name| {
-                TaskError::permanent(format!("the file name {name:?} is not UTF-8"))
-            })?);
-        }
-        names.sort();
-        Ok(names)
     }
 }
 

@@ -49,6 +49,10 @@ impl Address {
         Ok(Address { template, sample })
     }
 
+    pub fn is_https(&self) -> bool {
+        self.sample.scheme() == "https"
+    }
+
     /// The URL for one payload.
     pub fn fill(&self, payload: &Payload) -> Result<Url, TaskError> {
         if self.template.rest.is_empty() {

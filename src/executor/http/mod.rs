@@ -1,30 +1,31 @@
 //! Runs a task by sending its payload to a URL.
 
 mod address;
+mod reply;
 mod signing;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    HeaderMap, HeaderName, HeaderValue, Method,
+    header::{CONTENT_TYPE, RANGE},
 };
-use reqwest::{RequestBuilder, Response, redirect};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reqwest::{RequestBuilder, redirect};
 
 use self::{address::Address, signing::Signer};
 use super::{Context, TaskError};
 use crate::{
     config::HttpKind,
-    limits,
     proto::{Payload, payload::Body},
     trace,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-const SHORTEST_SNOOZE: Duration = Duration::from_secs(1);
+/// For a call made by `on_finish`, unless its task or kind has a timeout.
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
+/// With all beyond ASCII, what a header cannot be trusted to carry, and the escape sign itself.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// One kind's URL, and the connections to it.
 pub struct HttpHandler {
@@ -33,11 +34,12 @@ pub struct HttpHandler {
     method: Method,
     headers: HeaderMap,
     signer: Option<Signer>,
+    kind_has_timeout: bool,
 }
 
 impl HttpHandler {
     /// The error names the setting at fault, and never quotes its value.
-    pub fn new(kind: &HttpKind) -> Result<Self, String> {
+    pub fn new(kind: &HttpKind, kind_has_timeout: bool) -> Result<Self, String> {
         let address = Address::parse(kind.url.expose()).map_err(|error| format!("url: {error}"))?;
         let mut headers = HeaderMap::new();
         for (name, value) in &kind.headers {
@@ -48,13 +50,10 @@ impl HttpHandler {
         }
         let signer = kind.signing_secret.as_ref().map(|secret| Signer::new(secret.expose()));
         let signer = signer.transpose().map_err(|error| format!("signing_secret: {error}"))?;
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("taskyard/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .build()
+        let client = client(&address)
             .map_err(|error| format!("cannot make an HTTP client: {}", TaskError::from(error)))?;
-        Ok(HttpHandler { client, address, method: kind.method.clone(), headers, signer })
+        let method = kind.method.clone();
+        Ok(HttpHandler { client, address, method, headers, signer, kind_has_timeout })
     }
 
     /// Makes one request.
@@ -64,7 +63,10 @@ impl HttpHandler {
         input: Payload,
     ) -> Result<Payload, TaskError> {
         let request = self.request(&context, input)?;
-        let call = async { outcome(&context, request.send().await.map_err(network_error)?).await };
+        let call = async {
+            let response = request.send().await.map_err(reply::network_error)?;
+            reply::outcome(&context, response, self.headers.contains_key(RANGE)).await
+        };
         context.until_stopped(call).await?
     }
 
@@ -73,8 +75,18 @@ impl HttpHandler {
         let mut request = self
             .client
             .request(self.method.clone(), self.address.fill(&input)?)
-            .header("idempotency-key", &key);
-        if let Some(traceparent) = trace::outgoing(&context.attempt.assignment.traceparent) {
+            .header("idempotency-key", &key)
+            .header("taskyard-task-id", utf8_percent_encode(context.task_id(), ESCAPED).to_string())
+            .header("taskyard-attempt", context.attempt());
+        if !context.key().is_empty() {
+            let task_key = utf8_percent_encode(context.key(), ESCAPED);
+            request = request.header("taskyard-key", task_key.to_string());
+        }
+        let assignment = &context.attempt.assignment;
+        if assignment.is_on_finish && assignment.timeout.is_none() && !self.kind_has_timeout {
+            request = request.timeout(WEBHOOK_TIMEOUT);
+        }
+        if let Some(traceparent) = trace::outgoing(&assignment.traceparent) {
             request = request.header("traceparent", traceparent);
         }
         let has_body = !matches!(self.method, Method::GET | Method::HEAD);
@@ -96,32 +108,23 @@ impl HttpHandler {
     }
 }
 
-async fn outcome(context: &Context, mut response: Response) -> Result<Payload, TaskError> {
-    let status = response.status();
-    let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-    if status.is_success() {
-        let content_type = header(CONTENT_TYPE).unwrap_or_default().replace('\t', " ");
-        let body = read(&mut response, limits::PAYLOAD_BYTES).await?;
-        return Ok(Payload::from_bytes(body, limits::cut(content_type, limits::TEXT_BYTES)));
-    }
-    if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
-        && let Some(delay) = header(RETRY_AFTER).and_then(retry_after)
-    {
-        let longest = context.attempt.assignment.max_backoff.and_then(|most| most.try_into().ok());
-        let delay = delay.min(longest.unwrap_or(delay)).max(SHORTEST_SNOOZE);
-        return Err(TaskError::snooze_similar(delay));
-    }
-    let mut message = format!("HTTP {status}");
-    if status.is_redirection() {
-        message += " (redirects are not followed)";
-    }
-    let body = read(&mut response, limits::ERROR_BYTES).await.unwrap_or_default();
-    if !body.trim_ascii().is_empty() {
-        message = format!("{message}: {}", String::from_utf8_lossy(body.trim_ascii()));
-    }
-    let may_pass = status.is_server_error()
-        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-    Err(if may_pass { message.into() } else { TaskError::permanent(message) })
+fn client(address: &Address) -> reqwest::Result<reqwest::Client> {
+    let builder = || {
+        reqwest::Client::builder()
+            .user_agent(concat!("taskyard/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+    };
+    // The first fails on a machine with no certificate authorities, where `http://` still works.
+    builder().build().or_else(|_| {
+        if address.is_https() {
+            tracing::warn!(
+                "this machine has no certificate authorities, so calls to https:// URLs will fail; \
+                 install ca-certificates or set SSL_CERT_FILE, and restart"
+            );
+        }
+        builder().tls_certs_only([]).build()
+    })
 }
 
 fn content_type(input: &Payload) -> &str {
@@ -130,29 +133,4 @@ fn content_type(input: &Payload) -> &str {
         ("", _) => "application/octet-stream",
         (given, _) => given,
     }
-}
-
-/// Reads the body, but stops as soon as it is longer than `limit`.
-async fn read(response: &mut Response, limit: usize) -> Result<Vec<u8>, TaskError> {
-    let mut body = Vec::new();
-    while body.len() <= limit
-        && let Some(chunk) = response.chunk().await.map_err(network_error)?
-    {
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
-}
-
-/// The URL may hold a secret.
-fn network_error(error: reqwest::Error) -> TaskError {
-    error.without_url().into()
-}
-
-/// Reads seconds or a date.
-fn retry_after(value: &str) -> Option<Duration> {
-    if let Ok(date) = httpdate::parse_http_date(value) {
-        return Some(date.duration_since(SystemTime::now()).unwrap_or_default());
-    }
-    let seconds = value.parse::<f64>().ok().filter(|seconds| !seconds.is_nan())?;
-    Some(Duration::from_secs_f64(seconds.clamp(0.0, limits::DURATION.as_secs_f64())))
 }

@@ -5,12 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::Caller;
 use crate::{
     config::Role,
-    engine::{Engine, Results},
-    model::{Filter, Refusal, Scope, Seq, Task},
+    convert::HIDDEN,
+    engine::{Engine, read},
+    model::{Core, Filter, Refusal, Scope, Seq, Task},
+    store::Detail,
 };
 
 async fn find(engine: &Engine, id: &str) -> Result<Option<Arc<Task>>, Refusal> {
-    match engine.find(id, &Scope::default(), Results::Without).await {
+    match read::find(engine, id, &Scope::default(), Detail::Brief).await {
         Err(Refusal::TaskNotFound(_)) => Ok(None),
         task => task.map(Some),
     }
@@ -23,11 +25,13 @@ fn out_of_reach() -> Refusal {
 impl Caller {
     /// Holds a caller that may only work to the inputs of the tasks that it runs.
     pub async fn check_input(&self, engine: &Engine, id: &str) -> Result<(), Refusal> {
-        if !self.reads_only_inputs() {
+        if id == HIDDEN {
+            return Err(out_of_reach());
+        } else if !self.reads_only_inputs() {
             return Ok(());
         }
         match find(engine, id).await? {
-            Some(task) if engine.is_input_for(&self.name, &task).await? => {
+            Some(task) if read::is_input_for(engine, &self.name, &task).await? => {
                 self.scope.sees(&task).then_some(()).ok_or_else(out_of_reach)
             }
             _ => Err(self.lacks(Role::Read)),
@@ -43,7 +47,7 @@ impl Caller {
         }
         let runs_the_parent = match &filter.parent_id {
             Some(id) if let Some(parent) = find(engine, id).await? => {
-                engine.running_for(&self.name).await?.contains(&parent.seq)
+                read::running_for(engine, &self.name).await?.contains(&parent.seq)
             }
             _ => false,
         };
@@ -57,10 +61,10 @@ impl Caller {
     }
 
     async fn misses_any(&self, engine: &Engine, filter: &Filter) -> Result<bool, Refusal> {
-        let all = engine.queues(&Scope::default()).await?;
-        let names = all.iter().map(|queue| queue.name.to_string());
-        let others: BTreeSet<_> = names.filter(|name| !self.scope.has_queue(name)).collect();
+        let names = |core: &Core| core.metadata.queues.keys().map(|it| it.to_string()).collect();
+        let mut others: BTreeSet<String> = engine.inspect(names).await?;
+        others.retain(|name| !self.scope.has_queue(name));
         let elsewhere = Scope { queues: Some(others.into()), grant: None };
-        Ok(!engine.list(filter.clone(), &elsewhere, Seq::MAX, 1).await?.0.is_empty())
+        Ok(!read::list(engine, filter.clone(), &elsewhere, Seq::MAX, 1).await?.0.is_empty())
     }
 }

@@ -1,5 +1,6 @@
 //! Who a caller is, and what it may do.
 
+mod grant;
 mod inputs;
 mod share;
 
@@ -11,6 +12,7 @@ use std::{
 use http::HeaderValue;
 use sha2::{Digest, Sha256};
 
+pub use self::share::Purpose;
 use crate::{
     config::{Role, Token},
     model::{Name, Refusal, Scope, Time},
@@ -33,6 +35,8 @@ pub struct Caller {
     pub scope: Scope,
     /// When its share link stops working.
     pub expires: Option<Time>,
+    /// Its link is a release path, which reads nothing.
+    pub may_release: bool,
     /// It is the server's own executor.
     pub is_embedded: bool,
     /// Of its secret. Its share links are signed with this too, and so die with it.
@@ -48,14 +52,18 @@ fn allowed(method: &str) -> (&'static [Role], bool) {
         | "TaskService/SubmitStream"
         | "TaskService/SubmitAndWatch"
         | "TaskService/Release"
+        | "TaskService/Update"
         | "TaskService/Cancel"
         | "TaskService/Retry"
         | "TaskService/Delete" => (&[Submit], false),
         // `work` alone reaches only the inputs of what it runs.
         "TaskService/Get" | "TaskService/List" | "TaskService/Download" => (&[Read, Work], true),
         "TaskService/Watch" | "TaskService/WatchMany" => (&[Read], true),
+        // `submit` alone makes only release paths.
+        "TaskService/Share" => (&[Read, Submit], false),
         "TaskService/ReadLog"
-        | "TaskService/Share"
+        | "NodeService/ListNodes"
+        | "QueueService/ListKeys"
         | "QueueService/GetQueue"
         | "QueueService/ListQueues"
         | "QueueService/WatchQueue"
@@ -104,8 +112,10 @@ impl Access {
             .map(|(_, token)| token.trim());
         let known =
             bearer.and_then(|secret| self.tokens.get(&<[u8; 32]>::from(Sha256::digest(secret))));
-        let caller = match bearer.and_then(|token| token.strip_prefix(share::PREFIX)) {
-            Some(link) if known.is_none() => self.open_link(link, now).map(Arc::new),
+        let caller = match bearer.and_then(Purpose::of) {
+            Some((purpose, link)) if known.is_none() => {
+                self.open_link(purpose, link, now).map(Arc::new)
+            }
             _ => known.or(self.anyone.as_ref()).cloned(),
         };
         caller.ok_or(Refusal::BadToken)
@@ -129,12 +139,13 @@ impl Caller {
             roles,
             scope: Scope::default(),
             expires: None,
+            may_release: false,
             is_embedded: false,
             fingerprint: [0; 32],
         }
     }
 
-    /// The caller that [`Routes`](super::Routes) found for a request.
+    /// The caller that was found for a request.
     pub fn of<T>(request: &tonic::Request<T>) -> Arc<Caller> {
         request
             .extensions()
@@ -158,6 +169,8 @@ impl Caller {
 
     pub fn may_call(&self, method: &str) -> Result<(), Refusal> {
         let (roles, links) = allowed(method);
+        let links =
+            if self.may_release { method == "/taskyard.v1.TaskService/Release" } else { links };
         if self.has(Role::Admin)
             || roles.iter().any(|role| self.has(*role))
             || (links && self.is_link())
@@ -167,11 +180,12 @@ impl Caller {
         Err(self.lacks(*roles.first().unwrap_or(&Role::Admin)))
     }
 
+    pub fn needs(&self, role: Role) -> Result<(), Refusal> {
+        self.has(role).then_some(()).ok_or_else(|| self.lacks(role))
+    }
+
     pub fn lacks(&self, role: Role) -> Refusal {
-        Refusal::NotAllowed(format!(
-            "this needs a token with the role {:?}",
-            format!("{role:?}").to_lowercase()
-        ))
+        Refusal::NotAllowed(format!("this needs a token with the role {:?}", grant::name(role)))
     }
 
     pub fn may_use(&self, queue: &str) -> Result<(), Refusal> {

@@ -1,4 +1,4 @@
-//! Share links: a filter and an expiry, signed for the token that made them. Nothing is stored.
+//! Share links and release paths: a filter and an expiry, signed for the token that made them. Nothing is stored.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -7,20 +7,46 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use super::{Access, Caller};
-use crate::model::{Filter, Refusal, Scope, Time, codec};
-
-pub(super) const PREFIX: &str = "share.";
+use crate::{
+    config::Role,
+    migrations,
+    model::{Filter, Refusal, Scope, Time},
+    store::records::Recorded,
+};
 
 /// It must fit in a URL and in a header.
 const TOKEN_BYTES: usize = 4 << 10;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Share,
+    Release,
+}
+
+impl Purpose {
+    fn prefix(self) -> &'static str {
+        if self == Purpose::Share { "share." } else { "release." }
+    }
+
+    /// What a token is for and the rest of it, if it is a link.
+    pub(super) fn of(token: &str) -> Option<(Purpose, &str)> {
+        let strip = |purpose: Purpose| Some((purpose, token.strip_prefix(purpose.prefix())?));
+        strip(Purpose::Share).or_else(|| strip(Purpose::Release))
+    }
+}
+
 impl Access {
-    /// A token for the tasks that match `grant` and that `maker` can see.
-    pub fn share(&self, maker: &Caller, grant: &Filter, expires: Time) -> Result<String, Refusal> {
-        let claim = BASE64_URL_SAFE_NO_PAD.encode(codec::encode(&(expires, grant)));
-        let signature =
-            BASE64_URL_SAFE_NO_PAD.encode(self.sign(maker, &claim).finalize().into_bytes());
-        let token = format!("{PREFIX}{claim}.{signature}");
+    /// A token for the tasks that match a filter and that `maker` can see, until a time.
+    pub fn link(
+        &self,
+        purpose: Purpose,
+        maker: &Caller,
+        claim: &(Time, Filter),
+    ) -> Result<String, Refusal> {
+        let claim = BASE64_URL_SAFE_NO_PAD.encode(claim.encode());
+        let signature = self.sign(purpose, maker, &claim).finalize().into_bytes();
+        let token =
+            format!("{}{claim}.{}", purpose.prefix(), BASE64_URL_SAFE_NO_PAD.encode(signature));
         if token.len() > TOKEN_BYTES {
             return Err(Refusal::invalid(
                 "filter",
@@ -30,34 +56,35 @@ impl Access {
         Ok(token)
     }
 
-    /// The holder of a link, if it is sound and unexpired and its maker may still read.
-    pub(super) fn open_link(&self, link: &str, now: Time) -> Option<Caller> {
+    /// The holder of a link, if it is sound and unexpired and its maker could still make it.
+    pub(super) fn open_link(&self, purpose: Purpose, link: &str, now: Time) -> Option<Caller> {
         let (claim, signature) = link.split_once('.').filter(|_| link.len() <= TOKEN_BYTES)?;
         let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?;
         // The link does not say who made it, since that is no business of its holder's.
-        let host = Access::host();
-        let mut makers = self
-            .tokens
-            .values()
-            .chain(&self.anyone)
-            .chain([&host])
-            .filter(|maker| !maker.reads_only_inputs());
+        let (host, may_release) = (Access::host(), purpose == Purpose::Release);
+        let role = if may_release { Role::Submit } else { Role::Read };
+        let mut makers =
+            self.tokens.values().chain(&self.anyone).chain([&host]).filter(|it| it.has(role));
         let maker =
-            makers.find(|maker| self.sign(maker, claim).verify_slice(&signature).is_ok())?;
-        let (expires, grant): (Time, Filter) =
-            codec::decode(&BASE64_URL_SAFE_NO_PAD.decode(claim).ok()?).ok()?;
+            makers.find(|it| self.sign(purpose, it, claim).verify_slice(&signature).is_ok())?;
+        let claim = BASE64_URL_SAFE_NO_PAD.decode(claim).ok()?;
+        let (expires, grant) =
+            migrations::link_claim(&claim).or_else(|| Recorded::decode(claim))?;
         (now < expires).then(|| Caller {
             roles: BTreeSet::new(),
             scope: Scope { queues: maker.scope.queues.clone(), grant: Some(Arc::new(grant)) },
             expires: Some(expires),
-            ..Caller::admin("(share link)")
+            may_release,
+            ..Caller::admin(if may_release { "(release path)" } else { "(share link)" })
         })
     }
 
-    fn sign(&self, maker: &Caller, claim: &str) -> Hmac<Sha256> {
+    fn sign(&self, purpose: Purpose, maker: &Caller, claim: &str) -> Hmac<Sha256> {
         let mac = Hmac::new_from_slice(self.service_secret.as_bytes())
             .expect("HMAC takes a key of any length");
-        mac.chain_update(maker.fingerprint).chain_update(claim)
+        // No claim holds a dot, so a link of one purpose is never one of the other.
+        let mark = if purpose == Purpose::Release { purpose.prefix() } else { "" };
+        mac.chain_update(maker.fingerprint).chain_update(mark).chain_update(claim)
     }
 }
 
@@ -65,7 +92,7 @@ impl Access {
 mod tests {
     use proptest::{prelude::*, sample::Index};
 
-    use super::*;
+    use super::{Purpose::*, *};
     use crate::testing::{fuzz, seeded};
 
     proptest! {
@@ -75,14 +102,15 @@ mod tests {
         fn a_link_opens_only_whole_and_in_time(key: String, place: Index, other in "[ -~]") {
             let access = Access::new(&Default::default(), "secret".into());
             let grant = Filter { key: Some(key), ..Filter::default() };
-            let token = access.share(&Caller::admin("anyone"), &grant, Time(10)).unwrap();
-            let link = token.strip_prefix(PREFIX).unwrap();
-            prop_assert_eq!(access.open_link(link, Time(9)).unwrap().scope.grant, Some(Arc::new(grant)));
-            prop_assert!(access.open_link(link, Time(10)).is_none());
+            let token = access.link(Share, &Caller::admin("anyone"), &(Time(10), grant.clone())).unwrap();
+            let link = Purpose::of(&token).unwrap().1;
+            prop_assert!(access.open_link(Release, link, Time(9)).is_none());
+            prop_assert_eq!(access.open_link(Share, link, Time(9)).unwrap().scope.grant, Some(Arc::new(grant)));
+            prop_assert!(access.open_link(Share, link, Time(10)).is_none());
 
             let (mut changed, place) = (link.to_owned(), place.index(link.len()));
             changed.replace_range(place..=place, &other);
-            prop_assert_eq!(access.open_link(&changed, Time(9)).is_some(), changed == link);
+            prop_assert_eq!(access.open_link(Share, &changed, Time(9)).is_some(), changed == link);
         }
     }
 
@@ -93,13 +121,13 @@ mod tests {
             labels: [("a".into(), "b".into())].into(),
             ..Filter::default()
         };
-        fuzz(&[&codec::encode(&(Time(10), grant)), b"claim.signature"], |bytes| {
+        fuzz(&[&(Time(10), grant).encode(), b"claim.signature"], |bytes| {
             let access = Access::new(&Default::default(), "secret".into());
-            assert!(access.open_link(&String::from_utf8_lossy(bytes), Time(9)).is_none());
+            assert!(access.open_link(Share, &String::from_utf8_lossy(bytes), Time(9)).is_none());
             let claim = BASE64_URL_SAFE_NO_PAD.encode(bytes);
-            let signature = access.sign(&Access::host(), &claim).finalize().into_bytes();
+            let signature = access.sign(Share, &Access::host(), &claim).finalize().into_bytes();
             let link = format!("{claim}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature));
-            let holder = access.open_link(&link, Time(9));
+            let holder = access.open_link(Share, &link, Time(9));
             assert!(holder.is_none_or(|it| it.roles.is_empty() && it.scope.grant.is_some()));
         });
     }

@@ -1,97 +1,35 @@
 //! A task and every change that it can undergo. Its status is private to this module.
 //!
 //! - `waiting`: the gates before a run, and the commands that open, close and reopen a task.
-//! - `running`: attempts, from the claim to the outcome.
+//! - `running`: attempts, from the start to the outcome.
+//! - `relatives`: what a task notes of its dependencies and children.
 
+mod relatives;
 mod running;
+mod status;
 #[cfg(test)]
 mod tests;
 mod waiting;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+pub use running::Circumstances;
+pub use status::{Children, Damage, Pause, Phase, Round, Run, Status};
 
 use super::{
-    Attempt, AttemptId, Counts, Definition, Failure, FailureReason, File, Name, Payload, Progress,
-    Seq, Spec, State, Ticket, Time, WaitReason, WorkerId,
+    Attempt, AttemptId, AttemptKey, Counts, Deadline, Definition, Entry, Failure, FailureReason,
+    File, Name, Now, Payload, Progress, Seq, Spec, State, Time, UniqueKey, WaitReason, WorkerId,
 };
 use crate::limits;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Task {
     pub seq: Seq,
     pub definition: Arc<Definition>,
     status: Status,
     /// Present only when just set or asked for, since it may be large.
-    #[serde(skip)]
     result: Option<Payload>,
-    #[serde(skip)]
     edit: Edit,
-}
-
-/// The part of a task that changes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Status {
-    phase: Phase,
-    revision: u64,
-    held: bool,
-    due: Option<(Time, Pause)>,
-    /// Dependencies not yet seen to be final.
-    awaited: Vec<Seq>,
-    dependency_failed: bool,
-    has_dependents: bool,
-    /// A Retry is still making its way through its dependents.
-    reviving: bool,
-    children: Option<Box<Children>>,
-    started: Option<Time>,
-    cancelled: Option<Time>,
-    /// Counted against the retry policy, since the last explicit Retry.
-    failures: u32,
-    snoozes: u32,
-    attempts: Vec<Attempt>,
-    progress: Option<Progress>,
-    checkpoint: Option<Box<Payload>>,
-    /// The attempt that has objects in the file store.
-    uploader: Option<u32>,
-    files: Vec<File>,
-    has_log: bool,
-    payload_bytes: u32,
-    result_bytes: u32,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-enum Phase {
-    #[default]
-    Waiting,
-    Queued(Time),
-    Running(WorkerId, Option<Stop>),
-    Succeeded(Time),
-    Failed(Time, Box<Failure>),
-}
-
-/// The worker has been asked to stop, and the attempt ends regardless at the deadline.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Stop {
-    reason: FailureReason,
-    deadline: Time,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Pause {
-    Delay,
-    Backoff,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Children {
-    counts: Counts,
-    /// Failed or cancelled, and not removed.
-    unsuccessful: u64,
-    /// A Retry is still making its way through them.
-    reopening: bool,
-    /// When the counts last changed.
-    moved: Time,
 }
 
 /// What has happened to a task since it was last committed.
@@ -104,32 +42,39 @@ enum Edit {
     Shown,
 }
 
-/// As much of a task's status as dispatch needs.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Stand {
-    Waiting,
-    Queued(Ticket),
-    Running { worker: WorkerId, attempt: u32, stop: Option<FailureReason> },
+/// As much of a task's state as the scheduler needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Summary {
+    Waiting { keeps_place: bool },
+    Queued(Entry),
+    Running { worker: WorkerId, attempt: AttemptId, stop: Option<FailureReason> },
     Ended(State),
 }
 
-impl Stand {
+impl Summary {
     pub fn state(self) -> State {
         match self {
-            Stand::Waiting => State::Waiting,
-            Stand::Queued(_) => State::Queued,
-            Stand::Running { .. } => State::Running,
-            Stand::Ended(state) => state,
+            Summary::Waiting { .. } => State::Waiting,
+            Summary::Queued(_) => State::Queued,
+            Summary::Running { .. } => State::Running,
+            Summary::Ended(state) => state,
         }
     }
 }
 
 impl Task {
     /// A new task. It waits until its relatives are counted and it is [advanced](Self::advance).
-    pub fn new(seq: Seq, definition: Definition, payload_bytes: usize) -> Task {
+    pub fn new(
+        seq: Seq,
+        definition: Definition,
+        payload_bytes: usize,
+        expiry: Option<Deadline>,
+        now: Now,
+    ) -> Task {
         let status = Status {
             held: definition.spec.hold,
-            due: definition.spec.due(definition.created).map(|due| (due, Pause::Delay)),
+            due: definition.spec.due(now).map(|due| (due, Pause::Delay)),
+            expiry,
             awaited: definition.dependencies.clone(),
             payload_bytes: payload_bytes as u32,
             ..Status::default()
@@ -186,30 +131,28 @@ impl Task {
         &self.definition.placement.queue
     }
 
-    pub fn stand(&self) -> Stand {
+    pub fn summary(&self) -> Summary {
+        let Status { keeps_place, payload_bytes, .. } = self.status;
         match &self.status.phase {
-            Phase::Waiting => Stand::Waiting,
-            Phase::Queued(since) => Stand::Queued(Ticket::new(
-                self.spec().priority,
-                *since,
-                self.seq,
-                self.status.payload_bytes,
-            )),
-            Phase::Running(worker, stop) => Stand::Running {
-                worker: *worker,
-                attempt: self.attempt_number(),
-                stop: stop.map(|stop| stop.reason),
-            },
-            Phase::Succeeded(_) => Stand::Ended(State::Succeeded),
-            Phase::Failed(_, failure) if failure.reason == FailureReason::Cancelled => {
-                Stand::Ended(State::Cancelled)
+            Phase::Waiting => Summary::Waiting { keeps_place },
+            Phase::Queued(since) => {
+                let priority = self.definition.placement.priority;
+                Summary::Queued(Entry::new(self.seq, *since, priority, payload_bytes, keeps_place))
             }
-            Phase::Failed(..) => Stand::Ended(State::Failed),
+            Phase::Running(Run { worker, token, stop, .. }) => {
+                let attempt = AttemptId { key: self.attempt_key(), token: *token };
+                Summary::Running { worker: *worker, attempt, stop: *stop }
+            }
+            Phase::Succeeded(_) => Summary::Ended(State::Succeeded),
+            Phase::Failed(_, failure) if failure.reason == FailureReason::Cancelled => {
+                Summary::Ended(State::Cancelled)
+            }
+            Phase::Failed(..) => Summary::Ended(State::Failed),
         }
     }
 
     pub fn state(&self) -> State {
-        self.stand().state()
+        self.summary().state()
     }
 
     pub fn is_final(&self) -> bool {
@@ -220,7 +163,7 @@ impl Task {
         self.status.revision
     }
 
-    /// Why it is waiting, if it is. A queued task's reason is the board's to give.
+    /// Why it is waiting, if it is. A queued task's reason is the scheduler's to give.
     pub fn wait_reason(&self) -> Option<WaitReason> {
         let status = &self.status;
         matches!(status.phase, Phase::Waiting).then(|| match status.due {
@@ -277,8 +220,24 @@ impl Task {
         self.status.cancelled
     }
 
-    pub fn due(&self) -> Option<Time> {
+    pub fn due(&self) -> Option<Deadline> {
         self.status.due.filter(|_| !self.is_final()).map(|(due, _)| due)
+    }
+
+    /// The unique key that it holds, or would if it were reopened.
+    pub fn unique_key(&self) -> Option<UniqueKey> {
+        let unique = self.spec().unique.as_ref()?;
+        let is_kept = unique.until_finished || self.status.attempts.is_empty();
+        is_kept.then(|| UniqueKey::new(self.queue(), &self.spec().kind, &unique.key))
+    }
+
+    pub fn held_unique_key(&self) -> Option<UniqueKey> {
+        self.unique_key().filter(|_| !self.is_final())
+    }
+
+    /// Whether a new leader must read it although it is waiting.
+    pub fn is_waiting_holder(&self) -> bool {
+        self.state() == State::Waiting && (self.status.keeps_place || self.unique_key().is_some())
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -298,9 +257,9 @@ impl Task {
         self.result.is_none() && self.state() == State::Succeeded
     }
 
-    /// A copy that is cheap to keep.
-    pub fn without_result(&self) -> Task {
-        Task { result: None, ..self.clone() }
+    /// Drops the result, which makes it cheap to keep.
+    pub fn into_brief(self) -> Task {
+        Task { result: None, ..self }
     }
 
     pub fn attempts(&self) -> &[Attempt] {
@@ -310,6 +269,10 @@ impl Task {
     /// The latest attempt's number; zero before the first.
     pub fn attempt_number(&self) -> u32 {
         self.status.attempts.last().map_or(0, |attempt| attempt.number)
+    }
+
+    pub fn attempt_key(&self) -> AttemptKey {
+        AttemptKey { task: self.seq, number: self.attempt_number() }
     }
 
     pub fn checkpoint(&self) -> Option<&Payload> {
@@ -327,8 +290,8 @@ impl Task {
     }
 
     /// The attempt whose objects in the file store must be kept.
-    pub fn uploader(&self) -> Option<AttemptId> {
-        self.status.uploader.map(|number| AttemptId { task: self.seq, number })
+    pub fn uploader(&self) -> Option<AttemptKey> {
+        self.status.uploader.map(|number| AttemptKey { task: self.seq, number })
     }
 
     pub fn has_log(&self) -> bool {

@@ -1,27 +1,40 @@
-//! Attempts, from the claim to the outcome.
+//! Attempts, from the start to the outcome.
 
 use std::time::Duration;
 
-use super::{Pause, Phase, Stop, Task};
+use super::{Pause, Phase, Round, Run, Task};
 use crate::{
     limits,
     model::{
-        Attempt, Failure, FailureReason, File, Name, Outcome, Payload, Progress, Refusal, Time,
-        WorkerId,
+        Attempt, AttemptId, Deadline, Failure, FailureReason, File, Name, Now, Outcome, Payload,
+        Progress, Refusal, Time, WorkerId,
     },
 };
 
 const ATTEMPTS_KEPT: usize = 20;
 
+/// What the end of an attempt depends on, beside its task.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    pub now: Now,
+    /// Random, from 0 to 1.
+    pub chance: f64,
+    pub is_ordered: bool,
+    /// From asking its worker to stop an attempt until that ends regardless.
+    pub stop_timeout: Duration,
+}
+
 impl Task {
-    /// Begins an attempt of a queued task.
-    pub fn start(&mut self, worker: WorkerId, worker_name: Name, start: Time) {
+    /// Begins an attempt of a queued task, under the leader with this token.
+    pub fn start(&mut self, (worker, worker_name): (WorkerId, Name), token: u64, start: Now) {
         if !matches!(self.status.phase, Phase::Queued(_)) {
             return;
         }
         let number = self.attempt_number() + 1;
-        let status = self.edit();
-        status.phase = Phase::Running(worker, None);
+        let deadline = self.definition.placement.timeout.map(|timeout| start.steady + timeout);
+        let (status, start) = (self.edit(), start.wall);
+        status.phase = Phase::Running(Run { worker, token, deadline, stop: None });
+        status.keeps_place = false;
         status.started.get_or_insert(start);
         if status.checkpoint.is_none() {
             status.progress = None;
@@ -40,12 +53,10 @@ impl Task {
         });
     }
 
-    /// The worker of attempt `number`, while that attempt runs.
-    pub fn holder(&self, number: u32) -> Option<WorkerId> {
-        match self.status.phase {
-            Phase::Running(worker, _) if self.attempt_number() == number => Some(worker),
-            _ => None,
-        }
+    /// The worker of an attempt, while that attempt runs.
+    pub fn holder(&self, attempt: AttemptId) -> Option<WorkerId> {
+        let Phase::Running(run) = self.status.phase else { return None };
+        (attempt == AttemptId { key: self.attempt_key(), token: run.token }).then_some(run.worker)
     }
 
     fn is_running(&self) -> bool {
@@ -75,10 +86,10 @@ impl Task {
         })
     }
 
-    /// Notes that attempt `number` is about to write to the file store, so that whatever it leaves
+    /// Notes that an attempt is about to write to the file store, so that whatever it leaves
     /// there is deleted if it does not succeed.
-    pub fn begin_upload(&mut self, number: u32, name: &str) -> Result<(), Refusal> {
-        self.holder(number).ok_or(Refusal::AttemptEnded)?;
+    pub fn begin_upload(&mut self, attempt: AttemptId, name: &str) -> Result<(), Refusal> {
+        self.holder(attempt).ok_or(Refusal::AttemptEnded)?;
         let files = &self.status.files;
         if files.len() >= limits::FILES && files.iter().all(|file| file.name != name) {
             return Err(Refusal::invalid(
@@ -88,15 +99,15 @@ impl Task {
         }
         if self.status.uploader.is_none() {
             let status = self.edit_hidden();
-            status.uploader = Some(number);
+            status.uploader = Some(attempt.key.number);
             status.checkpoint = None;
         }
         Ok(())
     }
 
     /// Adds a result file, in place of any of the same name.
-    pub fn add_file(&mut self, number: u32, file: File) -> Result<(), Refusal> {
-        self.begin_upload(number, &file.name)?;
+    pub fn add_file(&mut self, attempt: AttemptId, file: File) -> Result<(), Refusal> {
+        self.begin_upload(attempt, &file.name)?;
         let files = &mut self.edit_hidden().files;
         match files.binary_search_by(|known| known.name.cmp(&file.name)) {
             Ok(index) => files[index] = file,
@@ -111,53 +122,66 @@ impl Task {
     }
 
     pub(super) fn ask_to_stop(&mut self, reason: FailureReason, deadline: Time) {
-        if let Phase::Running(_, stop @ None) = &mut self.edit_hidden().phase {
-            *stop = Some(Stop { reason, deadline });
+        if let Phase::Running(run @ Run { stop: None, .. }) = &mut self.edit_hidden().phase {
+            (run.stop, run.deadline) = (Some(reason), Some(deadline));
         }
     }
 
     /// When time alone will change it.
-    pub fn wake_time(&self) -> Option<Time> {
+    pub fn wake_time(&self, now: Now) -> Option<Deadline> {
         match self.status.phase {
-            Phase::Waiting => self.due(),
-            Phase::Running(_, Some(stop)) => Some(stop.deadline),
-            Phase::Running(_, None) => {
-                Some(self.attempts().last()?.start + self.definition.placement.timeout?)
+            Phase::Running(run) => run.deadline.map(Deadline::Steady),
+            _ if self.is_final() => None,
+            // An earlier release left such a task waiting for its hold.
+            _ if self.failed_relatives().is_some() => Some(Deadline::Steady(Time::default())),
+            _ => {
+                self.due().into_iter().chain(self.status.expiry).min_by_key(|it| now.on_steady(*it))
             }
-            _ => None,
         }
     }
 
-    /// Does what its [wake time](Self::wake_time) was for. `chance` is random, from 0 to 1.
-    pub fn wake(&mut self, patience: Duration, chance: f64, now: Time) {
-        let Some(time) = self.wake_time().filter(|time| *time <= now) else { return };
+    /// Does what its [wake time](Self::wake_time) was for.
+    pub fn wake(&mut self, circumstances: Circumstances) {
+        let Circumstances { now, is_ordered, stop_timeout, .. } = circumstances;
+        let Some(time) = self.wake_time(now).filter(|time| now.has_passed(*time)) else { return };
         match self.status.phase {
-            Phase::Running(_, None) => self.ask_to_stop(FailureReason::TimedOut, now + patience),
-            Phase::Running(_, Some(stop)) => {
-                let failure =
-                    Failure::new(stop.reason, "the worker did not stop when it was asked to");
-                self.finish(Outcome::Failure(failure), chance, now);
+            Phase::Running(Run { stop: None, .. }) => {
+                self.ask_to_stop(FailureReason::TimedOut, now.steady + stop_timeout)
+            }
+            Phase::Running(Run { stop: Some(reason), .. }) => {
+                let failure = Failure::new(reason, "the worker did not stop when it was asked to");
+                self.finish(Outcome::Failure(failure), circumstances);
             }
             _ => {
                 self.advance(now);
-                // Tasks that wake together queue in the order in which they were due.
-                if let Phase::Queued(since) = &mut self.status.phase {
-                    *since = time;
+                // Tasks that wake together queue in the order in which they were due, unless that
+                // could put one ahead of an ordered task that was queued before it.
+                if let (Phase::Queued(since), false) = (&mut self.status.phase, is_ordered) {
+                    *since = now.on_steady(time);
                 }
             }
         }
     }
 
     /// Ends the running attempt, and decides whether the task runs again.
-    pub fn finish(&mut self, outcome: Outcome, chance: f64, now: Time) {
-        let Phase::Running(_, stop) = self.status.phase else { return };
+    pub fn finish(&mut self, outcome: Outcome, circumstances: Circumstances) {
+        let Circumstances { now, chance, is_ordered, .. } = circumstances;
+        let Phase::Running(Run { stop, .. }) = self.status.phase else { return };
         let retry = self.definition.placement.retry;
-        let (mut failure, snooze) = match outcome {
+        // With how long to wait, if the attempt is not to count as a failure.
+        let (mut failure, mut free_wait) = match outcome {
             Outcome::Success(result) => {
-                let end = self.close_attempt(None, now);
+                let end = self.close_attempt(None, now.wall);
                 return self.succeed(result, end);
             }
-            Outcome::Failure(failure) => (failure, None),
+            Outcome::Failure(failure) => {
+                let is_free =
+                    failure.reason == FailureReason::Interrupted && retry.attempts_allowed() > 1;
+                (failure, is_free.then_some(Duration::ZERO))
+            }
+            Outcome::Decline(why) => {
+                (Failure::new(FailureReason::Interrupted, why), Some(Duration::ZERO))
+            }
             Outcome::Snooze { delay, .. } if self.status.snoozes < retry.snoozes_allowed() => (
                 Failure::new(FailureReason::Snoozed, format!("snoozed for {delay:?}")),
                 Some(delay),
@@ -167,40 +191,49 @@ impl Task {
                 (Failure::new(FailureReason::Snoozed, message), None)
             }
         };
-        failure.reason = match (stop, failure.reason) {
-            (_, FailureReason::WorkerLost) => FailureReason::WorkerLost,
-            (Some(stop), _) => stop.reason,
+        match (stop, failure.reason) {
+            (_, FailureReason::WorkerLost) => {}
+            (Some(stop), _) => (failure.reason, free_wait) = (stop, None),
             // Only a Cancel cancels.
-            (None, FailureReason::Cancelled) => FailureReason::Error,
-            (None, reason) => reason,
-        };
-        let end = self.close_attempt(Some(failure.clone()), now);
+            (None, FailureReason::Cancelled) => failure.reason = FailureReason::Error,
+            (None, _) => {}
+        }
+        let end = self.close_attempt(Some(failure.clone()), now.wall);
         self.drop_files();
+        if self.status.cancelled.is_some() {
+            return self.end(Failure { reason: FailureReason::Cancelled, ..failure }, end);
+        }
 
-        let wait = match (failure.reason, snooze) {
-            _ if self.status.cancelled.is_some() => {
-                return self.end(Failure { reason: FailureReason::Cancelled, ..failure }, end);
+        let wait = if let Some(wait) = free_wait {
+            self.status.snoozes += u32::from(failure.reason == FailureReason::Snoozed);
+            wait
+        } else {
+            self.status.failures += 1;
+            if failure.permanent || self.status.failures >= retry.attempts_allowed() {
+                return self.end(failure, end);
             }
-            (FailureReason::Snoozed, Some(delay)) => {
-                self.status.snoozes += 1;
-                delay
-            }
-            (FailureReason::Interrupted, _) if retry.attempts_allowed() > 1 => Duration::ZERO,
-            (reason, _) => {
-                self.status.failures += 1;
-                if failure.permanent || self.status.failures >= retry.attempts_allowed() {
-                    return self.end(failure, end);
-                }
-                match reason {
-                    // It has already waited out the lease.
-                    FailureReason::WorkerLost => Duration::ZERO,
-                    _ => retry.backoff(self.status.failures, chance),
-                }
+            match failure.reason {
+                // It has already waited out the lease.
+                FailureReason::WorkerLost => Duration::ZERO,
+                _ => retry.backoff(self.status.failures, chance),
             }
         };
         self.status.phase = Phase::Waiting;
-        self.status.due = Some((now + wait, Pause::Backoff));
+        self.status.keeps_place = is_ordered && !self.spec().key.is_empty();
+        self.status.due = Some((now.after(wait), Pause::Backoff));
         self.advance(now);
+    }
+
+    /// Ends the running attempt, uncounted. It waits until the round's children are counted and it
+    /// is advanced.
+    pub fn spawn(&mut self, round: Round) {
+        if !self.is_running() {
+            return;
+        }
+        self.close_attempt(None, round.created);
+        let status = &mut self.status;
+        (status.phase, status.expiry, status.progress) = (Phase::Waiting, None, None);
+        self.begin_round(round, self.spawns() + 1);
     }
 
     /// Returns when it ended, which a start booked ahead for a rate limit may put after `now`.

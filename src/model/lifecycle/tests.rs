@@ -1,32 +1,41 @@
 use std::time::Duration;
 
 use super::*;
-use crate::model::{NotBefore, Outcome, Placement, RetryPolicy};
+use crate::model::{Outcome, Placement, RetryPolicy, When};
 
-const NOW: Time = Time(1_000_000_000);
-const LATER: Time = Time(9_000_000_000);
-const PATIENCE: Duration = Duration::from_secs(25);
+const NOW: Now = Now { wall: Time(1_000_000_000), steady: Time(1_000_000_000) };
+const LATER: Now = Now { wall: Time(9_000_000_000), steady: Time(9_000_000_000) };
+const STOP_TIMEOUT: Duration = Duration::from_secs(25);
+
+fn at(now: Now) -> Circumstances {
+    Circumstances { now, stop_timeout: STOP_TIMEOUT, ..Circumstances::default() }
+}
 
 fn task(spec: Spec, max_attempts: u32) -> Task {
     let retry = RetryPolicy { max_attempts, max_snoozes: 1, ..RetryPolicy::default() };
     let placement =
         Placement { retry, timeout: Some(Duration::from_secs(60)), ..Placement::default() };
-    let mut task =
-        Task::new(Seq(1), Definition { spec, placement, created: NOW, ..Definition::default() }, 0);
+    let mut task = Task::new(
+        Seq(1),
+        Definition { spec, placement, created: NOW.wall, ..Definition::default() },
+        0,
+        None,
+        NOW,
+    );
     task.advance(NOW);
     task
 }
 
 fn start(task: &mut Task) {
-    task.start(WorkerId(1), "worker".into(), NOW);
+    task.start((WorkerId(1), "worker".into()), 1, NOW);
 }
 
 fn fail(task: &mut Task, reason: FailureReason) {
-    task.finish(Outcome::Failure(Failure::new(reason, "")), 0.0, NOW);
+    task.finish(Outcome::Failure(Failure::new(reason, "")), at(NOW));
 }
 
 fn snooze(task: &mut Task) {
-    task.finish(Outcome::Snooze { delay: Duration::ZERO, hold_similar: false }, 0.0, NOW);
+    task.finish(Outcome::Snooze { delay: Duration::ZERO, hold_similar: false }, at(NOW));
 }
 
 fn retry(task: &mut Task) {
@@ -40,8 +49,8 @@ type Command = fn(&mut Task);
 /// A task, what has happened to it, and the state in which each command then leaves it.
 type Row<'a> = (Spec, &'a [Command], [Option<State>; 8]);
 
-const SUCCEED: Command = |task| task.finish(Outcome::Success(Payload::default()), 0.0, NOW);
-const CANCEL: Command = |task| task.cancel(PATIENCE, NOW);
+const SUCCEED: Command = |task| task.finish(Outcome::Success(Payload::default()), at(NOW));
+const CANCEL: Command = |task| task.cancel(STOP_TIMEOUT, NOW);
 const FAIL: Command = |task| fail(task, FailureReason::Error);
 
 #[test]
@@ -49,7 +58,7 @@ fn every_state_answers_every_command() {
     use State::*;
     let commands: [Command; 8] = [
         |task| task.release(NOW),
-        |task| task.wake(PATIENCE, 0.0, LATER),
+        |task| task.wake(at(LATER)),
         start,
         SUCCEED,
         FAIL,
@@ -58,8 +67,7 @@ fn every_state_answers_every_command() {
         retry,
     ];
     let held = Spec { hold: true, ..Spec::default() };
-    let delayed =
-        Spec { not_before: Some(NotBefore::Delay(Duration::from_secs(5))), ..Spec::default() };
+    let delayed = Spec { not_before: Some(When::After(Duration::from_secs(5))), ..Spec::default() };
     let plain = Spec::default;
     // `None` means that the command changes nothing at all.
     #[rustfmt::skip]
@@ -126,7 +134,7 @@ fn an_attempt_with_files_leaves_no_checkpoint() {
     start(&mut task);
     task.set_checkpoint(checkpoint.clone());
     assert_eq!(task.checkpoint(), Some(&checkpoint));
-    task.begin_upload(1, "report.csv").unwrap();
+    task.begin_upload(AttemptId { key: task.attempt_key(), token: 1 }, "report.csv").unwrap();
     task.set_checkpoint(checkpoint);
     FAIL(&mut task);
     assert_eq!((task.checkpoint(), task.uploader()), (None, None));

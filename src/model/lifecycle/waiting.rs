@@ -1,46 +1,49 @@
 //! The gates before a run, and the commands that open, close and reopen a task.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use super::{Phase, Task};
-use crate::model::{Failure, FailureReason, Payload, Seq, State, Time};
+use super::{Damage, Pause, Phase, Task};
+use crate::model::{
+    Deadline, Definition, Failure, FailureReason, Now, Payload, Placement, Spec, State, Time,
+};
 
 impl Task {
+    /// Whether it is waiting or queued.
+    pub fn is_pending(&self) -> bool {
+        matches!(self.status.phase, Phase::Waiting | Phase::Queued(_))
+    }
+
+    /// Whether it is too late for it to start.
+    pub fn has_expired(&self, now: Now) -> bool {
+        self.is_pending() && self.status.expiry.is_some_and(|expiry| now.has_passed(expiry))
+    }
+
     /// Moves a waiting or queued task to where its gates now put it.
-    pub fn advance(&mut self, now: Time) {
-        let was_queued = match self.status.phase {
-            Phase::Waiting => false,
-            Phase::Queued(_) => true,
-            _ => return,
-        };
-        if self.status.due.is_some_and(|(due, _)| due <= now) {
+    pub fn advance(&mut self, now: Now) {
+        if !self.is_pending() {
+            return;
+        }
+        if self.status.due.is_some_and(|(due, _)| now.has_passed(due)) {
             self.edit().due = None;
         }
-        let status = &self.status;
-        let children = status.children.as_deref();
-        let blocked = status.held
-            || status.reviving
-            || !status.awaited.is_empty()
-            || children
-                .is_some_and(|children| children.reopening || children.counts.unfinished() > 0);
-        let failed_children = children.map_or(0, |children| children.unsuccessful);
-
-        if !blocked && !self.spec().always_run && (status.dependency_failed || failed_children > 0)
-        {
-            let message = match failed_children {
-                0 => "a dependency did not succeed".to_owned(),
-                count => format!("{count} of its children did not succeed"),
-            };
-            self.end(Failure::new(FailureReason::DependencyFailed, message), now);
-        } else if blocked || status.due.is_some() {
+        let was_queued = self.status.phase != Phase::Waiting;
+        if self.has_expired(now) {
+            self.end(Failure::new(FailureReason::Expired, "it did not start in time"), now.wall);
+        } else if let Some(message) = self.failed_relatives() {
+            self.end(Failure::new(FailureReason::DependencyFailed, message), now.wall);
+        } else if self.status.held || self.status.due.is_some() || self.awaits_relatives() {
             if was_queued {
                 self.edit().phase = Phase::Waiting;
             }
+            // What it waits for may be behind it in its own key.
+            if self.status.keeps_place && self.awaits_relatives() {
+                self.edit_hidden().keeps_place = false;
+            }
         } else if self.spec().is_group() {
-            self.edit().started.get_or_insert(now);
-            self.succeed(Payload::default(), now);
+            self.edit().started.get_or_insert(now.wall);
+            self.succeed(Payload::default(), now.wall);
         } else if !was_queued {
-            self.edit().phase = Phase::Queued(now);
+            self.edit().phase = Phase::Queued(now.steady);
         }
     }
 
@@ -55,14 +58,65 @@ impl Task {
     pub(super) fn end(&mut self, failure: Failure, now: Time) {
         let status = self.edit();
         status.phase = Phase::Failed(now.max(status.started.unwrap_or(now)), Box::new(failure));
+        status.keeps_place = false;
+    }
+
+    /// Fails an unfinished task of which a stored record cannot be read.
+    pub fn set_aside(&mut self, damage: Damage, now: Time) {
+        if !self.is_final() {
+            self.end(Failure::permanent(damage.problem.clone()), now);
+            self.status.damage = Some(Box::new(damage));
+        }
+    }
+
+    /// Makes a stand-in for a damaged task say so, whatever state it is counted in.
+    pub fn show_as_damaged(&mut self, damage: Damage, now: Time) {
+        self.end(Failure::permanent(damage.problem), self.ended().unwrap_or(now));
     }
 
     /// Lifts the hold.
-    pub fn release(&mut self, now: Time) {
+    pub fn release(&mut self, now: Now) {
         if self.is_held() {
             self.edit().held = false;
             self.advance(now);
         }
+    }
+
+    /// Replaces a pending task's delay or backoff.
+    pub fn set_run_time(&mut self, time: Time, now: Now) {
+        if self.is_pending() {
+            let pause = self.status.due.map_or(Pause::Delay, |(_, pause)| pause);
+            self.edit().due = Some((Deadline::Wall(time), pause));
+            self.advance(now);
+        }
+    }
+
+    pub fn set_placement(&mut self, placement: Placement) {
+        if placement != self.definition.placement {
+            self.redefine().placement = placement;
+        }
+    }
+
+    /// Gives an unstarted task the run time and expiry of a later submit.
+    pub fn take_times_of(&mut self, later: &Spec, expiry: Option<Deadline>, now: Now) {
+        let spec = &mut self.redefine().spec;
+        (spec.not_before, spec.expiry) = (later.not_before, later.expiry);
+        self.status.due = later.due(now).map(|due| (due, Pause::Delay));
+        self.status.expiry = expiry;
+    }
+
+    fn redefine(&mut self) -> &mut Definition {
+        self.edit();
+        Arc::make_mut(&mut self.definition)
+    }
+
+    /// Keeps the [`fingerprint`](crate::model::fingerprint) of its submit, which is about to be lost.
+    pub fn note_submitted_as(&mut self, fingerprint: u64) {
+        self.redefine().submitted_as.get_or_insert(fingerprint);
+    }
+
+    pub fn note_alias(&mut self) {
+        self.edit_hidden().has_aliases = true;
     }
 
     /// Whether a Cancel would change it.
@@ -70,26 +124,22 @@ impl Task {
         !self.is_final() && self.status.cancelled.is_none()
     }
 
-    /// Ends it, or, if it runs, asks its worker to stop within `patience`.
-    pub fn cancel(&mut self, patience: Duration, now: Time) {
+    /// Ends it, or, if it runs, asks its worker to stop within `stop_timeout`.
+    pub fn cancel(&mut self, stop_timeout: Duration, now: Now) {
         if !self.can_cancel() {
             return;
         }
-        self.edit().cancelled = Some(now);
+        self.edit().cancelled = Some(now.wall);
         if self.state() == State::Running {
-            self.ask_to_stop(FailureReason::Cancelled, now + patience);
+            self.ask_to_stop(FailureReason::Cancelled, now.steady + stop_timeout);
         } else {
-            self.end(Failure::new(FailureReason::Cancelled, "cancelled"), now);
+            self.end(Failure::new(FailureReason::Cancelled, "cancelled"), now.wall);
         }
     }
 
     /// Whether a Retry that names it has anything to do.
     pub fn can_retry(&self) -> bool {
         self.state().is_unsuccessful() || (self.is_final() && self.has_unsuccessful_children())
-    }
-
-    pub fn has_unsuccessful_children(&self) -> bool {
-        self.status.children.as_ref().is_some_and(|children| children.unsuccessful > 0)
     }
 
     /// Whether it runs again when a task that it waited for does.
@@ -110,11 +160,12 @@ impl Task {
             self.result = Some(Payload::default());
         }
         // A run time that has not come still holds; a backoff is what the caller wants to skip.
-        let due = self.status.due.filter(|(_, pause)| matches!(pause, super::Pause::Delay));
+        let due = self.status.due.filter(|(_, pause)| matches!(pause, Pause::Delay));
         self.drop_files();
         let status = self.edit();
         status.phase = Phase::Waiting;
         status.due = due;
+        status.expiry = None;
         status.cancelled = None;
         status.reviving = false;
         status.failures = 0;
@@ -131,63 +182,5 @@ impl Task {
         status.payload_bytes = bytes as u32;
         status.checkpoint = None;
         status.progress = None;
-    }
-
-    pub fn note_dependent(&mut self) {
-        if !self.status.has_dependents {
-            self.edit_hidden().has_dependents = true;
-        }
-    }
-
-    /// Crosses off a finished dependency. The last one stays, and the answer is true: any of the
-    /// others may have been retried since, so all must be [observed](Self::observe_dependencies).
-    pub fn cross_off(&mut self, dependency: Seq) -> bool {
-        if self.is_final() || !self.status.awaited.contains(&dependency) {
-            return false;
-        }
-        let is_last = self.status.awaited.len() == 1;
-        if !is_last {
-            self.edit_hidden().awaited.retain(|seq| *seq != dependency);
-        }
-        is_last
-    }
-
-    /// Takes in the present state of every dependency.
-    pub fn observe_dependencies(&mut self, states: &[(Seq, State)]) {
-        let status = self.edit_hidden();
-        status.awaited =
-            states.iter().filter(|(_, state)| !state.is_final()).map(|(seq, _)| *seq).collect();
-        status.dependency_failed = states.iter().any(|(_, state)| state.is_unsuccessful());
-    }
-
-    /// Counts a child's move. `None` is before it was submitted, or after it was removed.
-    pub fn count_child(
-        &mut self,
-        from: Option<State>,
-        to: Option<State>,
-        started: Option<Time>,
-        now: Time,
-    ) {
-        let status = self.edit();
-        status.started = status.started.or(started);
-        let children = status.children.get_or_insert_default();
-        if to.is_some() {
-            children.counts.shift(from, to);
-            children.moved = now;
-        }
-        children.unsuccessful += u64::from(to.is_some_and(State::is_unsuccessful));
-        children.unsuccessful -= u64::from(from.is_some_and(State::is_unsuccessful));
-    }
-
-    /// Keeps it from running while a Retry has yet to reach some of its dependents.
-    pub fn set_reviving(&mut self, reviving: bool) {
-        self.edit_hidden().reviving = reviving;
-    }
-
-    /// Keeps a parent from finishing while a Retry has yet to reach some of its children.
-    pub fn set_reopening(&mut self, reopening: bool) {
-        if let Some(children) = &mut self.edit_hidden().children {
-            children.reopening = reopening;
-        }
     }
 }

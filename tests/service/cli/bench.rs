@@ -1,5 +1,6 @@
 //! `taskyard bench`, at sizes that show only that each workload works.
 
+use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::*;
@@ -34,6 +35,7 @@ async fn each_workload_reports_its_figure() {
         ("watches --tasks 2 --watchers 10 --seconds 2", "kib_per_watch"),
         ("commands --tasks 10", "xargs_per_s"),
         ("http --tasks 10", "tasks_per_s"),
+        ("load --tasks 100 --queues 7 --kinds 3", "load_ms"),
     ];
     for (line, figure) in cases {
         measures(&Database::sqlite(), line, figure).await;
@@ -53,6 +55,53 @@ async fn bulk_runs_under_each_condition() {
     for condition in conditions {
         measures(&Database::sqlite(), &format!("bulk --tasks 50 {condition}"), "tasks_per_s").await;
     }
+}
+
+#[tokio::test]
+async fn bulk_runs_with_each_feature() {
+    for feature in ["unique", "weights --keys 7", "ordered --keys 7", "ttl", "within", "spawn"] {
+        let line = format!("bulk --tasks 50 --feature {feature}");
+        measures(&Database::sqlite(), &line, "tasks_per_s").await;
+    }
+}
+
+#[tokio::test]
+async fn stall_reports_the_longest_wait_in_each_case() {
+    let cases = "schedules chain nest retention delete kinds queues key-rate delays expiry";
+    // Most of a case's time is spent waiting for it to fall due.
+    stream::iter(cases.split(' '))
+        .for_each_concurrent(3, async |case| {
+            let line = format!("stall --case {case} --tasks 10 --seconds 2");
+            measures(&Database::sqlite(), &line, "submit_max_ms").await;
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn options_that_cannot_work_are_refused() {
+    for (line, cause) in [
+        ("bulk --nodes 2", "several nodes need PostgreSQL or MySQL"),
+        ("bulk --round-trip 1ms", "--round-trip needs PostgreSQL or MySQL"),
+        ("takeover --nodes 1", "at least two --nodes"),
+        ("single --feature spawn", "only for bulk"),
+        ("bulk --round-trip 1ms --database postgres://127.0.0.1/a?port=1", "as HOST:PORT"),
+    ] {
+        bench(&Database::sqlite(), line).await.fails_with(cause);
+    }
+}
+
+on_server_databases!(a_submit_on_any_node_takes_at_least_the_round_trip);
+async fn a_submit_on_any_node_takes_at_least_the_round_trip(db: Database) {
+    let line = "single --tasks 20 --callers 2 --nodes 2 --round-trip 5ms";
+    let report = measures(&db, line, "submit_p50_round_trips").await;
+    assert!(report["submit_p50_round_trips"].as_f64().unwrap() >= 1.0, "{report}");
+}
+
+on_server_databases!(takeover_reports_what_the_other_nodes_saw);
+async fn takeover_reports_what_the_other_nodes_saw(db: Database) {
+    let line = "takeover --tasks 50 --nodes 2 --fault term --seconds 2";
+    let report = measures(&db, line, "longest_call_ms").await;
+    assert_eq!((&report["attempts_lost"], &report["watches"]), (&0.into(), &20.into()), "{report}");
 }
 
 #[tokio::test]

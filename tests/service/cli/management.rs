@@ -1,4 +1,4 @@
-//! Queues, schedules and workers.
+//! Queues, schedules, workers, nodes and databases.
 
 use super::*;
 
@@ -68,6 +68,74 @@ async fn a_schedule_is_put_paused_triggered_and_deleted() {
     shell.pipe("schedule put t --cron @daily --file -", "\n{").await.fails_with("stdin:2: ");
     shell.run("schedule delete s").await.ok();
     assert_eq!(shell.run("schedule list --json").await.ok(), "");
+}
+
+#[tokio::test]
+async fn a_schedule_that_cannot_fire_says_why_and_how_it_last_ended() {
+    let config = "schedules.stuck = { cron = '* * * * * *', tasks = [{ kind = 'unserved' }] }
+        schedules.yearly = { cron = '@yearly', tasks = [{ kind = 'echo' }] }";
+    let mut shell = Shell::new(config).await;
+    let get = async |shell: &Shell, name: &str| -> Schedule {
+        shell.run(&format!("schedule get {name} --json")).await.message()
+    };
+    let is_blocked = async || get(&shell, "stuck").await.status() == ScheduleStatus::Blocked;
+    eventually("a skipped firing", is_blocked).await;
+    assert!(shell.words("schedule get stuck").await.contains("status blocked status_message "));
+    shell.run("schedule trigger yearly --watch").await.ok();
+    shell.run("schedule pause yearly").await.ok();
+    shell.run("schedule delete yearly").await.fails_with("yearly");
+
+    shell.node.launch.config.clear();
+    shell.node.restart().await;
+    let why = get(&shell, "yearly").await.status_message;
+    let listed = shell.run("schedule list").await.ok();
+    let row = listed.lines().find(|row| row.starts_with("yearly")).unwrap();
+    assert!(row.contains("undeclared (paused)") && row.contains("succeeded"), "{row}");
+    assert!(!why.is_empty() && row.ends_with(&why), "{row}");
+    assert!(shell.words("schedule get yearly").await.contains("last_outcome succeeded"));
+    shell.run("schedule delete yearly").await.ok();
+}
+
+#[tokio::test]
+async fn nodes_names_the_leader_at_its_advertised_address() {
+    let db = Database::sqlite();
+    let address = format!("localhost:{}", lasting_port());
+    let launch = db.launch("advertise = '127.0.0.1:1'").env([("TASKYARD_ADVERTISE", &address)]);
+    let shell = Shell { node: launch.start().await, dir: db.dir().into() };
+    let node: taskyard::proto::Node = shell.run("nodes --json").await.message();
+    assert_eq!((node.leader, &node.address), (true, &address));
+    assert!(shell.words("nodes").await.contains(&format!("{address} leader {}", node.version)));
+}
+
+#[tokio::test]
+async fn copy_moves_a_stopped_service_and_says_that_files_stay() {
+    let mut shell = Shell::new("").await;
+    shell.run("submit echo kept --id a --watch").await.ok();
+    shell.node.terminate().await;
+    let mut copy = shell.command("copy --from sqlite://data/taskyard.db");
+    let line = Ran::of(copy.env("TASKYARD_COPY_TO", "sqlite://new.db\r\n"), b"").await.ok();
+    assert!(line.starts_with("copied 1 task; result files were not moved"), "{line}");
+
+    std::fs::remove_file(shell.node.data_dir().join("taskyard.db")).unwrap();
+    shell.node.launch.config = "database = 'sqlite://new.db'".into();
+    shell.node.restart().await;
+    assert_eq!(shell.run("get a --result").await.ok(), "kept");
+}
+
+#[tokio::test]
+async fn copy_prints_no_password() {
+    let folder = tempfile::tempdir().unwrap();
+    for (line, expected) in [
+        ("copy --from sqlite://a.db --to postgres://u:hunter2/x@127.0.0.1:1/db", "%2F"),
+        ("copy --from sqlite://a.db postgres://u:hunter2@127.0.0.1:1/db", "one after --to"),
+        ("copy --help", "TASKYARD_COPY_TO"),
+    ] {
+        let mut copy = taskyard();
+        copy.args(line.split(' ')).env("TASKYARD_COPY_TO", "mysql://u:hunter2@127.0.0.1:1/db");
+        let ran = Ran::of(copy.current_dir(&folder), b"").await;
+        let printed = ran.out + &ran.err;
+        assert!(printed.contains(expected) && !printed.contains("hunter2"), "{printed}");
+    }
 }
 
 #[tokio::test]

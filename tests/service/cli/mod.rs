@@ -1,7 +1,9 @@
 //! The command line.
 
 mod bench;
+mod input;
 mod management;
+mod patterns;
 mod processes;
 mod tasks;
 
@@ -75,6 +77,11 @@ impl Shell {
 
     async fn run(&self, line: &str) -> Ran {
         self.pipe(line, "").await
+    }
+
+    /// What a command that must succeed prints, with single spaces between its words.
+    async fn words(&self, line: &str) -> String {
+        self.run(line).await.ok().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
     async fn pipe(&self, line: &str, input: impl AsRef<[u8]>) -> Ran {

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
 use super::*;
 
 const SCRIPT: &str = "[kinds.sh]\ncommand = ['sh']\nretry = { max_attempts = 1 }";
@@ -140,6 +142,48 @@ async fn download_saves_files_and_replaces_none_unasked() {
 }
 
 #[tokio::test]
+async fn download_makes_a_names_folders_and_follows_no_link() {
+    let shell = Shell::new("").await;
+    let mut worker = shell.node.worker("job", 1).await;
+    shell.run("submit job --id t").await.ok();
+    let attempt = worker.next().await;
+    for name in ["year=2026/month=1/part.csv", "year=20260.csv"] {
+        shell.node.try_upload(&attempt, name, name.as_bytes()).await.unwrap();
+    }
+    worker.succeed(&attempt, "").await;
+
+    let saved = shell.run("download t year=2026 --dir out").await.ok();
+    assert_eq!(saved, "out/year=2026/month=1/part.csv\n");
+    let content = fs::read_to_string(shell.dir.join(saved.trim())).unwrap();
+    assert_eq!(content, "year=2026/month=1/part.csv");
+
+    let elsewhere = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(&elsewhere, shell.dir.join("year=2026")).unwrap();
+    shell.run("download t --force").await.fails_with("year=2026 is a link or a file");
+    assert_eq!(fs::read_dir(&elsewhere).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_followed_log_resumes_after_a_restart_with_each_line_once() {
+    let mut shell = Shell::new("").await;
+    let mut worker = shell.node.worker("job", 1).await;
+    shell.run("submit job --id t").await.ok();
+    let attempt = worker.next().await;
+    worker.report(&attempt, msg! {"log": "one\n"});
+    let mut logs = shell.command("logs t --follow").stdout(Stdio::piped()).spawn().unwrap();
+    let mut printed = BufReader::new(logs.stdout.take().unwrap());
+    let mut text = String::new();
+    within("the first line", printed.read_line(&mut text)).await.unwrap();
+
+    shell.node.restart().await;
+    let mut worker = worker.reconnect(&shell.node, &[&attempt]).await;
+    worker.finish(&attempt, msg! {"log": "two\n", "result": {"text": ""}}).await;
+    within("the rest", printed.read_to_string(&mut text)).await.unwrap();
+    assert_eq!(text, "one\ntwo\n");
+    assert!(within("the exit", logs.wait()).await.unwrap().success());
+}
+
+#[tokio::test]
 async fn tasks_are_controlled_by_id_and_by_filter() {
     let shell = Shell::new("").await;
     for id in ["a", "b", "c"] {
@@ -177,9 +221,7 @@ async fn get_shows_a_groups_progress_and_a_tasks_dependencies() {
         .wait_for("etl", |task| task.children == Some(msg! {"queued": 1, "succeeded": 1}))
         .await;
 
-    let words =
-        async |line| shell.run(line).await.ok().split_whitespace().collect::<Vec<_>>().join(" ");
-    let group = words("get etl").await;
+    let group = shell.words("get etl").await;
     for part in [
         "Progress 1/2 (50%)",
         "Children 1 queued, 1 succeeded",
@@ -188,7 +230,8 @@ async fn get_shows_a_groups_progress_and_a_tasks_dependencies() {
         assert!(group.contains(part), "{part}: {group}");
     }
     assert!(
-        words("get load")
+        shell
+            .words("get load")
             .await
             .contains("Depends on ID KIND STATE PROGRESS AFTER extract echo succeeded")
     );

@@ -32,9 +32,10 @@ async fn any_node_takes_any_call(db: Database) {
     assert!(!a.exists("t").await && !c.exists("t").await);
 }
 
-on_server_databases!(a_key_limit_holds_across_nodes_and_moves_on_from_a_dead_one);
-async fn a_key_limit_holds_across_nodes_and_moves_on_from_a_dead_one(db: Database) {
-    let [mut a, b, c] = db.cluster("lease = '2s'\n[queues.default]\nkey_concurrency = 1").await;
+on_server_databases!(a_key_limit_holds_across_nodes_and_moves_on_from_a_dead_leader);
+async fn a_key_limit_holds_across_nodes_and_moves_on_from_a_dead_leader(db: Database) {
+    let [mut a, b, c] =
+        db.in_turn(["lease = '2s'\n[queues.default]\nkey_concurrency = 1"; 3]).await;
     let mut holder = a.worker("job", 9).await;
     b.batch(jobs(50, msg! {"key": "k"})).await;
     let held = holder.next().await;
@@ -60,9 +61,9 @@ async fn a_queues_limit_holds_across_nodes(db: Database) {
     assert_eq!(most_at_once(&nodes[0].list(msg! {}).await), 4);
 }
 
-on_server_databases!(a_worker_moves_from_a_dead_node_with_its_attempts);
-async fn a_worker_moves_from_a_dead_node_with_its_attempts(db: Database) {
-    let [mut a, b, c] = db.cluster("lease = '5s'").await;
+on_server_databases!(a_worker_moves_from_a_dead_follower_with_its_attempts);
+async fn a_worker_moves_from_a_dead_follower_with_its_attempts(db: Database) {
+    let [c, mut a, b] = db.in_turn(["lease = '5s'"; 3]).await;
     let mut worker = a.worker("job", 1).await;
     a.batch([job("t"), msg! {"id": "later", "kind": "echo", "delay": "7s"}]).await;
     let attempt = worker.next().await;
@@ -75,20 +76,15 @@ async fn a_worker_moves_from_a_dead_node_with_its_attempts(db: Database) {
     assert_eq!(attempt_failures(&c.get("t").await), [None]);
 }
 
-on_server_databases!(a_frozen_node_holds_up_no_other_and_overwrites_nothing);
-async fn a_frozen_node_holds_up_no_other_and_overwrites_nothing(db: Database) {
-    let [a, b, c] = db.cluster("lease = '2s'").await;
+on_server_databases!(a_frozen_leader_holds_up_no_other_and_overwrites_nothing);
+async fn a_frozen_leader_holds_up_no_other_and_overwrites_nothing(db: Database) {
+    let [a, b, c] = db.in_turn(["lease = '2s'"; 3]).await;
     let _busy = eager_worker(&[&a], 10);
     b.batch(jobs(2000, msg! {})).await;
     b.wait_for_counts("default", |counts| counts.succeeded > 0).await;
-    // It is all but always in a commit, and so is frozen with the database's locks in hand.
+    // It is all but always in a commit, and so is frozen with one under way.
     a.freeze();
-    for node in [&b, &c] {
-        eventually("the lock", async || {
-            node.try_update_queue(msg! {"name": "default"}).await.is_ok()
-        })
-        .await;
-    }
+    eventually("a successor", async || b.leads().await || c.leads().await).await;
     let _other = eager_worker(&[&c], 200);
     assert_eq!(b.drained("default").await, msg! {"succeeded": 2000});
     let before = b.list(msg! {}).await;
@@ -103,7 +99,9 @@ on_server_databases!(nodes_ten_minutes_apart_steal_nothing_start_nothing_early_a
 async fn nodes_ten_minutes_apart_steal_nothing_start_nothing_early_and_mint_nothing(db: Database) {
     let config = "lease = '2s'\n[queues.paced]\nrate = { limit = 10 }";
     let start = |skew| db.launch(config).env(outside::skewed_clock(skew)).start();
-    let nodes = join_all([-600, 0, 600].map(start)).await;
+    // The leader is the node that is ahead.
+    let [ahead, behind] = [start(600).await, start(-600).await];
+    let nodes = [behind, start(0).await, ahead];
     let (behind, ahead) = (&nodes[0], &nodes[2]);
     let mut worker = behind.worker("job", 1).await;
     behind.submit(msg! {"id": "long", "kind": "job", "timeout": "300s"}).await;

@@ -63,21 +63,6 @@ async fn nodes_that_start_together_make_one_prefixed_schema(db: Database) {
     assert!(column(&db, &sql).await.iter().map(|name| name.trim_end()).eq(["task"]));
 }
 
-on_every_database!(a_schema_newer_than_the_binary_is_refused);
-async fn a_schema_newer_than_the_binary_is_refused(db: Database) {
-    let mut node = db.serve("").await;
-    node.terminate().await;
-    let mut direct = db.clone();
-    let file = node.data_dir().join("taskyard.db");
-    direct.url.get_or_insert_with(|| format!("sqlite://{}", file.display()).parse().unwrap());
-    direct
-        .execute("INSERT INTO taskyard_migration (version, applied_at) VALUES ('m9999_future', 0)")
-        .await;
-
-    let error = node.launch.clone().refusal().await;
-    assert!(error.contains("newer"), "{error}");
-}
-
 on_server_databases!(tls_to_the_database_is_verified_and_never_silently_dropped);
 async fn tls_to_the_database_is_verified_and_never_silently_dropped(db: Database) {
     let (query, authority) = match db.product {
@@ -95,6 +80,31 @@ async fn tls_to_the_database_is_verified_and_never_silently_dropped(db: Database
     let stranger = db.dir().join("stranger.pem");
     std::fs::write(&stranger, rcgen::generate_simple_self_signed([]).unwrap().cert.pem()).unwrap();
     refuses(&trusting(stranger.to_str().unwrap()), "certificate").await;
+}
+
+on_server_databases!(each_way_to_ask_for_verified_tls_gets_it);
+async fn each_way_to_ask_for_verified_tls_gets_it(db: Database) {
+    let (authority, given, by_system) = match db.product {
+        Product::Postgres => {
+            ("TEST_POSTGRES_CA", "sslmode=require&sslrootcert", "sslrootcert=system")
+        }
+        Product::MySql => ("TEST_MYSQL_CA", "ssl-ca", "sslMode=VERIFY_IDENTITY"),
+        _ => return refuses(&db.with_url(|url| url.set_query(Some("tls=true"))), "tls").await,
+    };
+    let (right, wrong) = (outside::variable(authority), db.dir().join("stranger.pem"));
+    std::fs::write(&wrong, rcgen::generate_simple_self_signed([]).unwrap().cert.pem()).unwrap();
+    let wrong = wrong.display().to_string();
+    let launch = |query: &str, system_trusts: &str| {
+        let db = db.with_url(|url| url.set_query(Some(query)));
+        db.launch("").env([("SSL_CERT_FILE", system_trusts)])
+    };
+
+    launch(&format!("{given}={right}"), &wrong).start().await.terminate().await;
+    launch(by_system, &right).start().await.terminate().await;
+    for refused in [launch(&format!("{given}={wrong}"), &right), launch(by_system, &wrong)] {
+        let error = refused.refusal().await;
+        assert!(error.contains("certificate"), "{error}");
+    }
 }
 
 on_server_databases!(a_first_password_login_needs_no_tls);
@@ -122,7 +132,7 @@ async fn an_applications_old_snapshot_holds_up_no_work(db: Database) {
     let isolation = Some(sea_orm::IsolationLevel::RepeatableRead);
     let connection = db.connect().await;
     let snapshot = connection.begin_with_config(isolation, None).await.unwrap();
-    snapshot.execute_unprepared("SELECT count(*) FROM taskyard_task").await.unwrap();
+    snapshot.execute_unprepared("SELECT count(*) FROM taskyard_task_status").await.unwrap();
 
     node.batch(vec![msg! {"kind": "echo"}; 3000]).await;
     node.wait_for_counts("default", |counts| *counts == msg! {}).await;

@@ -1,9 +1,11 @@
 //! Result files, in a folder and on S3.
 
+mod s3;
+
 use std::{fs, path::Path};
 
 use futures::TryStreamExt;
-use object_store::{ObjectStore, aws::AmazonS3Builder};
+use object_store::{ObjectMeta, ObjectStore, aws::AmazonS3Builder};
 use sha2::{Digest, Sha256};
 
 use super::*;
@@ -28,7 +30,10 @@ impl Store {
             Store::Folder(path) => db.launch(config).files(path.to_str().unwrap()),
             Store::S3 { prefix } => {
                 let address = format!("s3://{}/{prefix}", outside::S3_BUCKET);
-                db.launch(config).files(&address).env(outside::s3_environment())
+                // An `http://` endpoint says enough.
+                let mut environment = outside::s3_environment();
+                environment.retain(|(name, _)| *name != "AWS_ALLOW_HTTP");
+                db.launch(config).files(&address).env(environment)
             }
         }
     }
@@ -37,16 +42,19 @@ impl Store {
     async fn holds(&self, size: u64) -> bool {
         match self {
             Store::Folder(path) => folder_holds(path, size),
-            Store::S3 { prefix } => {
-                let settings = outside::s3_environment().into_iter();
-                let builder = settings.fold(AmazonS3Builder::new(), |builder, (name, value)| {
-                    builder.with_config(name.to_lowercase().parse().unwrap(), value)
-                });
-                let bucket = builder.with_bucket_name(outside::S3_BUCKET).build().unwrap();
-                let objects = bucket.list(Some(&prefix.as_str().into()));
-                objects.try_any(async |object| object.size == size).await.unwrap()
-            }
+            Store::S3 { .. } => self.holds_any(|object| object.size == size).await,
         }
+    }
+
+    async fn holds_any(&self, wanted: impl Fn(&ObjectMeta) -> bool) -> bool {
+        let Store::S3 { prefix } = self else { panic!("a folder has no objects") };
+        let settings = outside::s3_environment().into_iter();
+        let builder = settings.fold(AmazonS3Builder::new(), |builder, (name, value)| {
+            builder.with_config(name.to_lowercase().parse().unwrap(), value)
+        });
+        let bucket = builder.with_bucket_name(outside::S3_BUCKET).with_allow_http(true).build();
+        let objects = bucket.unwrap().list(Some(&prefix.as_str().into()));
+        objects.try_any(|object| std::future::ready(wanted(&object))).await.unwrap()
     }
 }
 

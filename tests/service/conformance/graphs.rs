@@ -94,8 +94,8 @@ async fn a_cycle_is_refused_by_name_and_nothing_is_stored(db: Database) {
     assert_eq!(node.get("parent").await.children.unwrap_or_default(), msg! {});
 }
 
-on_every_database!(a_task_that_an_unfinished_one_needs_is_not_deleted);
-async fn a_task_that_an_unfinished_one_needs_is_not_deleted(db: Database) {
+on_every_database!(a_dependency_is_not_deleted_until_its_dependent_has_succeeded);
+async fn a_dependency_is_not_deleted_until_its_dependent_has_succeeded(db: Database) {
     let node = db.serve("").await;
     node.run(msg! {"id": "a", "kind": "echo"}).await;
     node.submit(job_after("b", &["a"])).await;
@@ -103,11 +103,11 @@ async fn a_task_that_an_unfinished_one_needs_is_not_deleted(db: Database) {
     assert_eq!(node.try_delete(msg! {"filter": {"kind": "echo"}}).await.unwrap().count, 0);
 
     node.cancel("b").await;
+    refused(node.try_delete(msg! {"id": "a"}).await, Code::FailedPrecondition, "TASK_IN_USE");
+    node.retry("b").await;
+    let _worker = eager_worker(&[&node], 1);
+    node.finished("b").await;
     assert_eq!(node.try_delete(msg! {"id": "a"}).await.unwrap().count, 1);
-    refused(node.try_retry(msg! {"id": "b"}).await, Code::FailedPrecondition, "DEPENDENCY_GONE");
-    // A new task with the same id is not the one that it depended on.
-    node.run(msg! {"id": "a", "kind": "echo"}).await;
-    refused(node.try_retry(msg! {"id": "b"}).await, Code::FailedPrecondition, "DEPENDENCY_GONE");
 }
 
 on_every_database!(a_dependency_that_ends_during_the_submit_is_not_missed);

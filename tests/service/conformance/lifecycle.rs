@@ -16,6 +16,7 @@ enum Start {
 #[derive(Clone, Copy, Debug)]
 enum Command {
     Release,
+    Update,
     Cancel,
     Retry,
     Delete,
@@ -60,6 +61,10 @@ async fn effect(node: &Api, id: &str, command: Command, dry_run: bool) -> (Effec
     let before = node.get(id).await;
     let reply = match command {
         Command::Release => node.try_release(msg! {"id": id}).await.map(|_| None),
+        Command::Update => {
+            let request = msg! {"id": id, "priority": 1, "dry_run": dry_run};
+            node.try_update(request).await.map(|r| Some(r.count))
+        }
         Command::Cancel => {
             node.try_cancel(msg! {"id": id, "dry_run": dry_run}).await.map(|r| Some(r.count))
         }
@@ -91,17 +96,18 @@ async fn effect(node: &Api, id: &str, command: Command, dry_run: bool) -> (Effec
 on_every_database!(every_state_meets_every_command);
 async fn every_state_meets_every_command(db: Database) {
     use Effect::*;
-    let commands = [Command::Release, Command::Cancel, Command::Retry, Command::Delete];
+    let commands =
+        [Command::Release, Command::Cancel, Command::Retry, Command::Delete, Command::Update];
     let table = [
-        (Start::Held, [Becomes(Queued), Becomes(Cancelled), Nothing, InUse]),
-        (Start::Delayed, [Nothing, Becomes(Cancelled), Nothing, InUse]),
-        (Start::BackingOff, [Nothing, Becomes(Cancelled), Nothing, InUse]),
-        (Start::Blocked, [Nothing, Becomes(Cancelled), Nothing, InUse]),
-        (Start::In(Queued), [Nothing, Becomes(Cancelled), Nothing, InUse]),
-        (Start::In(Running), [Nothing, Becomes(Running), Nothing, InUse]),
-        (Start::In(Succeeded), [Nothing, Nothing, Nothing, Removed]),
-        (Start::In(Failed), [Nothing, Nothing, Becomes(Queued), Removed]),
-        (Start::In(Cancelled), [Nothing, Nothing, Becomes(Queued), Removed]),
+        (Start::Held, [Becomes(Queued), Becomes(Cancelled), Nothing, InUse, Becomes(Waiting)]),
+        (Start::Delayed, [Nothing, Becomes(Cancelled), Nothing, InUse, Becomes(Waiting)]),
+        (Start::BackingOff, [Nothing, Becomes(Cancelled), Nothing, InUse, Becomes(Waiting)]),
+        (Start::Blocked, [Nothing, Becomes(Cancelled), Nothing, InUse, Becomes(Waiting)]),
+        (Start::In(Queued), [Nothing, Becomes(Cancelled), Nothing, InUse, Becomes(Queued)]),
+        (Start::In(Running), [Nothing, Becomes(Running), Nothing, InUse, Nothing]),
+        (Start::In(Succeeded), [Nothing, Nothing, Nothing, Removed, Nothing]),
+        (Start::In(Failed), [Nothing, Nothing, Becomes(Queued), Removed, Nothing]),
+        (Start::In(Cancelled), [Nothing, Nothing, Becomes(Queued), Removed, Nothing]),
     ];
 
     let node = db.serve("").await;

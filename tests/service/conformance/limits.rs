@@ -143,7 +143,7 @@ async fn a_queued_task_says_why_it_waits(db: Database) {
     ];
     for (settings, slots, reason) in cases {
         let name = unique();
-        node.set_queue(&name, settings).await;
+        node.set_queue(&name, QueueSettings::clone(&settings)).await;
         let _worker = node.worker(&name, slots).await;
         let id = &node.batch(vec![msg! {"kind": name, "queue": name, "key": "k"}; 2]).await[1];
         node.wait_for_counts(&name, |counts| counts.running == 1 || settings.paused()).await;

@@ -32,41 +32,73 @@ mod validation;
 mod watching;
 mod workers;
 
+use rand::{RngExt, rngs::StdRng};
+
 use crate::support::*;
 
 /// A task for a scripted worker.
-fn job(id: &str) -> TaskSpec {
+pub fn job(id: &str) -> TaskSpec {
     msg! {"id": id, "kind": "job"}
 }
 
 /// So many tasks for a scripted worker, with generated ids and otherwise like `template`.
-fn jobs(count: usize, template: TaskSpec) -> Vec<TaskSpec> {
+pub fn jobs(count: usize, template: TaskSpec) -> Vec<TaskSpec> {
     vec![TaskSpec { kind: "job".into(), ..template }; count]
 }
 
 /// A task for a scripted worker that depends on others.
-fn job_after(id: &str, dependencies: &[&str]) -> TaskSpec {
+pub fn job_after(id: &str, dependencies: &[&str]) -> TaskSpec {
     msg! {"id": id, "kind": "job", "depends_on": dependencies}
 }
 
 /// A task for a scripted worker that is a child of another.
-fn job_under(id: &str, parent: &str) -> TaskSpec {
+pub fn job_under(id: &str, parent: &str) -> TaskSpec {
     msg! {"id": id, "kind": "job", "parent_id": parent}
 }
 
 /// The ids of the tasks that were assigned, sorted.
-fn task_ids(assignments: &[Assignment]) -> Vec<&str> {
+pub fn task_ids(assignments: &[Assignment]) -> Vec<&str> {
     let mut ids: Vec<_> = assignments.iter().map(|attempt| attempt.task_id.as_str()).collect();
     ids.sort();
     ids
 }
 
 /// A task's state and wait reason.
-fn standing(task: &Task) -> (State, WaitReason) {
+pub fn standing(task: &Task) -> (State, WaitReason) {
     (task.state(), task.wait_reason())
 }
 
 /// Lets time pass, where its passing is what a test is about.
-async fn sleep_until(time: SystemTime) {
+pub async fn sleep_until(time: SystemTime) {
     tokio::time::sleep(time.duration_since(SystemTime::now()).unwrap_or_default()).await;
+}
+
+/// Tasks for a scripted worker that wait only for earlier ones, as dependents or as parents, so
+/// that there is no cycle.
+pub fn random_graph(ids: &[String], random: &mut StdRng) -> Vec<TaskSpec> {
+    let task = |(n, id)| {
+        let depends_on: Vec<_> = ids[..n].iter().filter(|_| random.random_bool(0.1)).collect();
+        let parent = (n + 1 < ids.len() && random.random_bool(0.3))
+            .then(|| &ids[random.random_range(n + 1..ids.len())]);
+        msg! {
+            "id": id, "kind": "job", "depends_on": depends_on, "parent_id": parent,
+            "always_run": random.random_bool(0.2),
+        }
+    };
+    ids.iter().enumerate().map(task).collect()
+}
+
+/// The same task in another queue.
+pub fn in_queue(queue: &str, spec: TaskSpec) -> TaskSpec {
+    TaskSpec { queue: queue.into(), ..spec }
+}
+
+/// Waits until `/metrics` has a line, given less `taskyard_` and its labels' quotes.
+pub async fn shows_metric(node: &Node, line: &str) {
+    let line = format!("taskyard_{line}");
+    eventually(&line, async || {
+        let page = http_client().get(node.url("/metrics")).send().await.unwrap().text().await;
+        page.unwrap().replace('"', "").lines().any(|found| found == line)
+    })
+    .await
 }

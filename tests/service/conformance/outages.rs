@@ -3,46 +3,37 @@
 use std::cell::Cell;
 
 use futures::future::join_all;
-use tonic_health::pb::{health_check_response::ServingStatus, health_client::HealthClient};
 
 use super::*;
 
-/// Waits until both `/readyz` and gRPC health give this answer.
-async fn becomes_ready(node: &Node, ready: bool) {
-    eventually(&format!("readiness to be {ready}"), async || {
-        let request = tonic_health::pb::HealthCheckRequest::default();
-        let health = HealthClient::new(node.channel.clone()).check(request).await.unwrap();
-        let page = http_client().get(node.url("/readyz")).send().await.unwrap();
-        [health.get_ref().status() == ServingStatus::Serving, page.status() == 200] == [ready; 2]
-    })
-    .await;
-    assert_eq!(http_client().get(node.url("/healthz")).send().await.unwrap().status(), 200);
-}
-
 async fn rides_out(db: Database, outage: fn(&Proxy)) {
     let (proxied, proxy) = db.behind_proxy().await;
-    let (node, other) = tokio::join!(proxied.serve(""), db.serve(""));
-    node.submit(msg! {"id": "watched", "kind": "idle"}).await;
-    let watch = node.try_watch(msg! {"id": "watched"}).await.unwrap();
-    let _worker = eager_worker(&[&node], 1);
+    let nodes = proxied.in_turn(["", ""]).await;
+    nodes[0].submit(msg! {"id": "watched", "kind": "idle"}).await;
+    let watches = join_all(nodes.iter().map(|node| node.try_watch(msg! {"id": "watched"}))).await;
+    let _worker = eager_worker(&[&nodes[1]], 1);
 
     outage(&proxy);
-    let (submit, list, ()) = tokio::join!(
-        node.try_submit(job("a")),
-        node.try_list(msg! {}),
-        becomes_ready(&node, false)
-    );
-    refused(submit, Code::Unavailable, "DATABASE_UNAVAILABLE");
-    refused(list, Code::Unavailable, "DATABASE_UNAVAILABLE");
-    other.cancel("watched").await;
-    other.submit(job("b")).await;
+    join_all(nodes.iter().map(async |node| {
+        let (submit, list, ()) = tokio::join!(
+            node.try_submit(job("a")),
+            node.try_list(msg! {}),
+            node.becomes_ready(false)
+        );
+        refused(submit, Code::Unavailable, "DATABASE_UNAVAILABLE");
+        refused(list, Code::Unavailable, "DATABASE_UNAVAILABLE");
+    }))
+    .await;
 
     proxy.restore();
-    becomes_ready(&node, true).await;
-    assert_eq!(other.finished("b").await.state(), State::Succeeded);
-    let last = rest(watch).await.unwrap().pop().unwrap();
-    assert_eq!(last.task.unwrap().state(), State::Cancelled);
-    assert!(!node.server_log().contains(db.url.unwrap().password().unwrap()));
+    join_all(nodes.iter().map(|node| node.becomes_ready(true))).await;
+    assert_eq!(nodes[1].run(job("b")).await.state(), State::Succeeded);
+    nodes[0].cancel("watched").await;
+    for (node, watch) in nodes.iter().zip(watches) {
+        let last = rest(watch.unwrap()).await.unwrap().pop().unwrap();
+        assert_eq!(last.task.unwrap().state(), State::Cancelled);
+        assert!(!node.server_log().contains(db.url.as_ref().unwrap().password().unwrap()));
+    }
 }
 
 on_server_databases!(work_and_watches_resume_after_connections_are_cut);
@@ -66,7 +57,7 @@ async fn handlers_carry_on_through_an_outage_longer_than_a_lease(db: Database) {
     tokio::time::sleep(ms(7000)).await;
     proxy.restore();
 
-    becomes_ready(&nodes[1], true).await;
+    nodes[1].becomes_ready(true).await;
     for id in ids {
         assert_eq!(attempt_failures(&nodes[1].finished(&id).await), [None]);
     }
@@ -128,7 +119,8 @@ fn apis(nodes: &[Node]) -> Vec<Api> {
 
 on_server_databases!(every_task_ends_once_though_nodes_are_killed);
 async fn every_task_ends_once_though_nodes_are_killed(db: Database) {
-    let mut nodes = db.cluster("lease = '2s'").await;
+    // The first to be killed is the leader, and the second may be its successor.
+    let mut nodes = db.in_turn(["lease = '2s'"; 3]).await;
     under_load(&apis(&nodes), async |acknowledged| {
         for node in &mut nodes[..2] {
             more_tasks(acknowledged, 100).await;
@@ -160,7 +152,7 @@ async fn a_commit_of_unknown_outcome_strands_and_doubles_nothing(db: Database) {
     let nodes = proxied.cluster("lease = '2s'").await;
     under_load(&apis(&nodes), async |acknowledged| {
         for _ in 0..6 {
-            proxy.cut_after("COMMIT").await;
+            proxy.cut_after(COMMIT_MARK).await;
             more_tasks(acknowledged, 30).await;
         }
     })
@@ -176,7 +168,7 @@ async fn every_task_ends_once_though_the_database_crashes(db: Database) {
         server.restart();
         more_tasks(acknowledged, 100).await;
         for node in &nodes {
-            becomes_ready(node, true).await;
+            node.becomes_ready(true).await;
         }
     })
     .await;

@@ -53,9 +53,12 @@ impl Model {
             "concurrency": concurrency, "key_concurrency": key_concurrency, "paused": random.random_bool(0.2)
         };
         let request = msg! {"name": queue, "allow_missing": true, "update_mask": "paused,concurrency,keyConcurrency"};
-        node.try_update_queue(UpdateQueueRequest { settings: Some(settings), ..request })
-            .await
-            .unwrap();
+        node.try_update_queue(UpdateQueueRequest {
+            settings: Some(QueueSettings::clone(&settings)),
+            ..request
+        })
+        .await
+        .unwrap();
         self.settings.insert(queue.into(), settings);
     }
 }
@@ -117,22 +120,6 @@ async fn no_limit_is_exceeded(db: Database) {
     }
 }
 
-/// Tasks that wait only for earlier ones, as dependents or as parents, so that there is no cycle.
-fn random_graph(queue: &str, random: &mut StdRng) -> Vec<TaskSpec> {
-    const SIZE: usize = 20;
-    let id = |n| format!("{queue}-{n}");
-    let task = |n| {
-        let depends_on: Vec<_> = (0..n).filter(|_| random.random_bool(0.1)).map(id).collect();
-        let parent =
-            (n + 1 < SIZE && random.random_bool(0.3)).then(|| id(random.random_range(n + 1..SIZE)));
-        msg! {
-            "id": id(n), "kind": queue, "queue": queue, "depends_on": depends_on, "parent_id": parent,
-            "always_run": random.random_bool(0.2),
-        }
-    };
-    (0..SIZE).map(task).collect()
-}
-
 /// Checks a finished task's record against those of its dependencies and children.
 fn check_order(task: &Task, all: &[Task]) {
     let spec = task.spec.as_ref().unwrap();
@@ -174,7 +161,11 @@ async fn every_task_of_a_graph_ends_and_none_starts_before_what_it_waits_for(db:
     let play = async |seed| {
         let (mut random, queue) = (StdRng::seed_from_u64(seed), format!("seed{seed}"));
         nodes[0].set_queue(&queue, msg! {}).await;
-        let ids = nodes[0].batch(random_graph(&queue, &mut random)).await;
+        let ids: Vec<_> = (0..20).map(|n| format!("{queue}-{n}")).collect();
+        let graph = random_graph(&ids, &mut random).into_iter();
+        nodes[0]
+            .batch(graph.map(|task| TaskSpec { kind: queue.clone(), ..in_queue(&queue, task) }))
+            .await;
         let mut worker = nodes.last().unwrap().worker(&queue, 3).await;
 
         for step in 0.. {

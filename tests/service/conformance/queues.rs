@@ -11,12 +11,12 @@ async fn an_update_changes_only_what_it_names(db: Database) {
         "rate": {"limit": 3, "per": "60s", "burst": 2}, "retention": "3600s",
         "key_rate": {"limit": u32::MAX, "per": "0.001s", "burst": u32::MAX},
     };
-    let queue = node.set_queue("q", all).await;
-    assert_eq!((queue.settings, queue.current_concurrency), (Some(all), Some(2)));
+    let queue = node.set_queue("q", QueueSettings::clone(&all)).await;
+    assert_eq!((queue.settings, queue.current_concurrency), (Some(all.clone()), Some(2)));
 
     let resized = QueueSettings { concurrency: Some(3), paused: Some(false), ..all };
     let queue = node.set_queue("q", msg! {"concurrency": 3, "paused": false}).await;
-    assert_eq!(queue.settings, Some(resized));
+    assert_eq!(queue.settings, Some(resized.clone()));
     let masked = msg! {
         "name": "q", "update_mask": "rate,keyConcurrency",
         "settings": {"key_concurrency": 4, "concurrency": 9},
@@ -72,6 +72,10 @@ async fn an_unknown_queue_is_not_found_by_any_call(db: Database) {
         node.try_get_queue(msg! {"name": "nope"}).await.map(drop),
         node.try_watch_queue(msg! {"name": "nope"}).await.map(drop),
         node.try_delete_queue(msg! {"name": "nope"}).await.map(drop),
+        node.try_update_key(msg! {"queue": "nope", "key": "k", "settings": {"weight": 2}})
+            .await
+            .map(drop),
+        node.try_list_keys(msg! {"queue": "nope"}).await.map(drop),
     ] {
         assert!(refused(reply, Code::NotFound, "QUEUE_NOT_FOUND").message().contains("nope"));
     }
@@ -173,7 +177,7 @@ async fn a_restart_applies_only_what_was_edited_in_the_file(db: Database) {
     let mut expected = node.set_queue("q", live).await.settings.unwrap();
     assert_eq!((expected.when_full(), expected.key_concurrency), (WhenFull::Wait, Some(1)));
     node.restart().await;
-    assert_eq!(node.queue("q").await.settings, Some(expected));
+    assert_eq!(node.queue("q").await.settings, Some(QueueSettings::clone(&expected)));
 
     node.launch.config =
         config.replace("20", "30") + "\nrate = { limit = 10, per = '1s', burst = 2 }";

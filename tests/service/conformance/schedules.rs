@@ -182,8 +182,8 @@ async fn only_the_latest_time_missed_in_downtime_is_made_up(db: Database) {
     }
 }
 
-on_every_database!(a_schedule_in_the_file_is_applied_when_edited_and_goes_with_it);
-async fn a_schedule_in_the_file_is_applied_when_edited_and_goes_with_it(db: Database) {
+on_every_database!(a_schedule_in_the_file_is_applied_when_edited_and_stops_when_taken_out);
+async fn a_schedule_in_the_file_is_applied_when_edited_and_stops_when_taken_out(db: Database) {
     let config = "[schedules.filed]\ncron = '@yearly'\ntasks = [{ kind = 'echo' }]";
     let mut node = db.serve(config).await;
     put(&node, msg! {"name": "filed", "cron": "@monthly", "paused": true}).await;
@@ -198,10 +198,8 @@ async fn a_schedule_in_the_file_is_applied_when_edited_and_goes_with_it(db: Data
 
     node.launch.config.clear();
     node.restart().await;
-    assert_eq!(
-        node.try_list_schedules(msg! {}).await.unwrap().schedules,
-        [get(&node, "live").await]
-    );
+    assert_eq!(get(&node, "filed").await.status(), ScheduleStatus::Undeclared);
+    assert_eq!(get(&node, "live").await.status(), ScheduleStatus::Active);
 }
 
 /// On SQLite the clock is the server's own, so the server can be sent to the day in question.

@@ -2,10 +2,6 @@
 
 use super::{access::TOKENS, *};
 
-fn in_queue(queue: &str, spec: TaskSpec) -> TaskSpec {
-    TaskSpec { queue: queue.into(), ..spec }
-}
-
 on_every_database!(a_task_outside_a_tokens_queues_does_not_exist_for_it);
 async fn a_task_outside_a_tokens_queues_does_not_exist_for_it(db: Database) {
     let node = db.serve(&format!("{TOKENS}\n[kinds.hook]\nqueue = 'private'")).await;
@@ -86,10 +82,10 @@ async fn a_worker_is_never_given_part_of_its_inputs(db: Database) {
     let parent = in_queue("other", job_after("p", &["d"]));
     admin.batch([dependency, parent, child("other"), child("private")]).await;
     let mut worker = narrow.worker("job", 1).await;
-    worker.next().await;
+    assert_eq!(worker.next().await.depends_on, ["_hidden"]);
 
     for reply in [
-        narrow.try_get(msg! {"id": "d"}).await.map(drop),
+        narrow.try_get(msg! {"id": "_hidden"}).await.map(drop),
         narrow.try_list(msg! {"filter": {"parent_id": "p"}}).await.map(drop),
     ] {
         let status = refused(reply, Code::PermissionDenied, "NOT_ALLOWED");

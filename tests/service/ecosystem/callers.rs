@@ -95,3 +95,23 @@ async fn grpcurl_downloads_and_reads_operations_with_no_proto_files() {
     let stored = node.with_token("sesame").download("good", "orders.csv").await;
     assert!(data.flat_map(Result::unwrap).eq(stored));
 }
+
+#[tokio::test]
+#[ignore = "needs scripts/test-all"]
+async fn python_reaches_a_list_of_addresses_as_the_manual_says() {
+    let db = Database::sqlite();
+    let node = db.serve("").await;
+    let proxy = Proxy::start(node.address).await;
+    let manual = fs::read_to_string(in_checkout("docs/http.md")).unwrap();
+    let connect = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    let connect = connect
+        .replace("10.0.0.1:50051", &node.address.to_string())
+        .replace("10.0.0.2:50051", &proxy.address.to_string());
+    let program = format!(
+        "import grpc\n{connect}\
+         from taskyard.v1 import task_service_pb2 as pb, task_service_pb2_grpc as stubs\n\
+         stubs.TaskServiceStub(channel).Submit(pb.SubmitRequest(task=dict(id='a', kind='echo')))"
+    );
+    output(python_in(db.dir()).await.args(["-c", &program])).await;
+    assert!(node.exists("a").await);
+}

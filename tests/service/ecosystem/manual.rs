@@ -35,6 +35,8 @@ async fn the_api_page_runs() {
     let node = db.serve("").await;
     let printed = run_commands("docs/api.md", &node.address.to_string(), db.dir()).await;
     assert!(printed.contains("\"done\": true") && !node.exists("second").await, "{printed}");
+    assert_eq!(result(&node.finished("first").await), r#"{"approved":true}"#);
+    assert_eq!(node.finished("reindex").await.spec.unwrap().priority, 10);
     let mut python = python_in(db.dir()).await;
     python.args(["-c", &script("docs/api.md", "python", &node.address.to_string())]);
     assert_eq!(output(&mut python).await, "{\"to\":\"world\"}\n");
@@ -50,6 +52,31 @@ async fn the_orchestration_page_runs() {
     assert_eq!(node.get("import").await.children.unwrap().succeeded, 1_000);
     assert_eq!(node.get("publish").await.state(), State::Succeeded);
     assert_eq!(node.list(msg! {"kind": "notify"}).await.len(), 1);
+    assert_eq!(result(&node.get("approval").await), r#"{"approved": true}"#);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/test-all"]
+async fn the_eight_everyday_jobs_run() {
+    let (page, db) = ("docs/recipes/patterns.md", Database::sqlite());
+    std::fs::write(db.dir().join("words.py"), script(page, "python", "")).unwrap();
+    let node = db.serve(&script(page, "toml", "")).await;
+    run_commands(page, &node.address.to_string(), db.dir()).await;
+    let ran_before = async |first, second| {
+        time(node.get(first).await.end_time) <= time(node.get(second).await.start_time)
+    };
+
+    assert_eq!(result(&node.get("count").await), "7");
+    let reindexed = node.list(msg! {"labels": {"job": "reindex"}}).await;
+    assert_eq!(reindexed.iter().map(result).collect::<Vec<_>>(), [r#"{"user": 42, "version": 3}"#]);
+    assert_eq!(failure(&node.get("late-code").await).reason(), FailureReason::Expired);
+    assert_eq!(result(&node.get("approval-7").await), r#"{"approved": true}"#);
+    assert_eq!(result(&node.get("transcript-7").await), r#"{"text": "hello"}"#);
+    assert!(ran_before("export-acme", "export-globex").await);
+    assert_eq!(node.get("render-spam").await.wait_reason(), WaitReason::KeyPaused);
+    let mails = node.list(msg! {"labels": {"job": "mail"}, "states": ["STATE_SUCCEEDED"]}).await;
+    assert!(mails.len() == 4 && most_at_once(&mails) <= 2, "{mails:#?}");
+    assert!(ran_before("deposit", "withdrawal").await);
 }
 
 #[tokio::test]

@@ -64,18 +64,19 @@ impl Callers {
     }
 
     pub async fn batch(&self, tasks: Vec<TaskSpec>) -> Result<(), Status> {
-        let request = &SubmitBatchRequest { tasks };
+        let (request, sent) = (&SubmitBatchRequest { tasks }, SystemTime::now());
         self.insist(
             ADMIN,
             |client| async move { client.tasks().submit_batch(request.clone()).await },
         )
         .await?;
         let mut history = self.history();
-        request.tasks.iter().for_each(|spec| history.acknowledge(spec));
+        request.tasks.iter().for_each(|spec| history.acknowledge(spec, sent));
         Ok(())
     }
 
     pub async fn stream(&self, tasks: &[TaskSpec]) -> Result<(), Status> {
+        let sent = SystemTime::now();
         self.insist(ADMIN, |client| async move {
             let requests =
                 tasks.iter().map(|spec| SubmitStreamRequest { task: Some(spec.clone()) });
@@ -84,7 +85,7 @@ impl Callers {
             for spec in tasks {
                 match answers.message().await? {
                     Some(answer) if answer.id == spec.id && answer.refusal.is_none() => {
-                        self.history().acknowledge(spec)
+                        self.history().acknowledge(spec, sent)
                     }
                     other => return Err(Status::internal(format!("{}: {other:?}", spec.id))),
                 }
@@ -99,31 +100,48 @@ impl Callers {
         &self,
         call: impl FnMut(Client) -> F,
         task: fn(T) -> Option<Task>,
-    ) -> Result<(), Status> {
-        let reply = self.insist(ADMIN, call).await?.into_inner();
-        self.history().saw(&task(reply).expect("the reply has the task"));
-        Ok(())
+    ) -> Result<Task, Status> {
+        let task =
+            task(self.insist(ADMIN, call).await?.into_inner()).expect("the reply has the task");
+        self.history().saw(&task);
+        Ok(task)
     }
 
     pub async fn submit(&self, spec: TaskSpec) -> Result<(), Status> {
-        let request = &SubmitRequest { task: Some(spec.clone()) };
-        let call = |client: Client| async move { client.tasks().submit(request.clone()).await };
-        self.show(call, |reply| reply.task).await?;
-        self.history().acknowledge(&spec);
+        let sent = SystemTime::now();
+        self.offer(&spec).await?;
+        self.history().acknowledge(&spec, sent);
         Ok(())
     }
 
-    pub async fn release(&self, id: &str) -> Result<(), Status> {
-        let call = |client: Client| async move {
-            client.tasks().release(ReleaseRequest { id: id.into() }).await
-        };
+    /// Submits a task that may be absorbed by another or changed later, so its spec is not held to.
+    pub async fn offer(&self, spec: &TaskSpec) -> Result<Task, Status> {
+        let request = &SubmitRequest { task: Some(spec.clone()) };
+        let call = |client: Client| async move { client.tasks().submit(request.clone()).await };
+        self.show(call, |reply| reply.task).await
+    }
+
+    pub async fn release(&self, id: &str, payload: Option<Payload>) -> Result<Task, Status> {
+        let request = &ReleaseRequest { id: id.into(), payload };
+        let call = |client: Client| async move { client.tasks().release(request.clone()).await };
+        self.show(call, |reply| reply.task).await
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Task, Status> {
+        let request: &GetRequest = &msg! {"id": id};
+        let call = |client: Client| async move { client.tasks().get(request.clone()).await };
+        self.show(call, |reply| reply.task).await
+    }
+
+    pub async fn update(&self, request: &UpdateRequest) -> Result<Task, Status> {
+        let call = |client: Client| async move { client.tasks().update(request.clone()).await };
         self.show(call, |reply| reply.task).await
     }
 
     pub async fn cancel(&self, id: &str) -> Result<(), Status> {
         let request: &CancelRequest = &msg! {"id": id};
         let call = |client: Client| async move { client.tasks().cancel(request.clone()).await };
-        self.show(call, |reply| reply.task).await
+        self.show(call, |reply| reply.task).await.map(drop)
     }
 
     /// Retries a task, which may reopen any of `family`.
@@ -131,7 +149,7 @@ impl Callers {
         family.iter().for_each(|spec| self.history().task(&spec.id).was_retried = true);
         let request: &RetryRequest = &msg! {"id": id};
         let call = |client: Client| async move { client.tasks().retry(request.clone()).await };
-        self.show(call, |reply| reply.task).await
+        self.show(call, |reply| reply.task).await.map(drop)
     }
 
     /// Asks for a task with a token that may not see it.

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    cluster::{CONCURRENCY, KEY_CONCURRENCY, RATE},
+    cluster::{CONCURRENCY, FAVOURED, KEY_CONCURRENCY, RATE},
+    failover::overlaps,
     history::{History, Record, Sighting, Told},
+    promises::*,
     worker::SLOTS,
     *,
 };
 
-type Violations = Vec<String>;
+pub type Violations = Vec<String>;
 
 pub fn all(history: &History, record: &Record) -> BTreeMap<&'static str, Violations> {
     macro_rules! by_name {
@@ -24,12 +26,16 @@ pub fn all(history: &History, record: &Record) -> BTreeMap<&'static str, Violati
         nothing_starts_early_or_before_what_it_waits_for,
         no_caller_sees_beyond_its_token,
         every_node_counts_what_is_stored,
-        a_fault_shows_only_as_an_outage
+        a_fault_shows_only_as_an_outage,
+        a_unique_key_has_one_unstarted_task,
+        a_spawns_children_exist_all_or_none_and_once,
+        an_ordered_key_never_overtakes,
+        nothing_starts_after_its_expiry
     )
 }
 
 /// Each stored task with what was said of it, and the first `problem` that either has.
-fn each_task(
+pub fn each_task(
     history: &History,
     record: &Record,
     problem: impl Fn(&Task, &Told) -> Option<&'static str>,
@@ -47,11 +53,11 @@ fn each_task(
 }
 
 /// The first of these problems that there is.
-fn first<const N: usize>(problems: [(bool, &'static str); N]) -> Option<&'static str> {
+pub fn first<const N: usize>(problems: [(bool, &'static str); N]) -> Option<&'static str> {
     problems.into_iter().find_map(|(is_there, problem)| is_there.then_some(problem))
 }
 
-fn spec(task: &Task) -> &TaskSpec {
+pub fn spec(task: &Task) -> &TaskSpec {
     task.spec.as_ref().unwrap()
 }
 
@@ -84,7 +90,9 @@ fn a_task_has_one_recorded_outcome(history: &History, record: &Record) -> Violat
     }
     let mut violations = each_task(history, record, |task, told| {
         let attempt = |number: u32| task.attempts.iter().find(|known| known.number == number);
-        let winners: Vec<_> = task.attempts.iter().filter(|run| run.failure.is_none()).collect();
+        // An attempt that spawned has no failure either.
+        let unfailed = task.attempts.iter().filter(|run| run.failure.is_none());
+        let winners: Vec<_> = unfailed.skip(task.spawns as usize).collect();
         let has_won = task.state() == State::Succeeded && spec(task).kind != "group";
         let is_winners = || match (spec(task).kind.as_str(), &winners[..]) {
             ("job" | "export", [winner]) => {
@@ -108,6 +116,12 @@ fn a_task_has_one_recorded_outcome(history: &History, record: &Record) -> Violat
                 Some(None | Some(FailureReason::WorkerLost | FailureReason::Cancelled))
             )
         };
+        let files = usize::from(spec(task).kind == "export");
+        // An upload is a commit like any other, and its attempt may outlast the failover.
+        let may_have_lost_its_file = || {
+            let attempt = winners.iter().map(|run| time(run.start_time)..time(run.end_time)).next();
+            task.files.is_empty() && attempt.is_some_and(|time| overlaps(&history.lost_times, time))
+        };
         let follow_ups = follow_ups.get(&task.id).copied().unwrap_or(0);
         first([
             (
@@ -118,10 +132,7 @@ fn a_task_has_one_recorded_outcome(history: &History, record: &Record) -> Violat
             (told.assignments.iter().any(is_anothers), "an assignment is not on record"),
             (given.windows(2).any(|pair| pair[0] == pair[1]), "an attempt was started twice"),
             (told.settled.iter().any(is_dropped), "a settled success is not on record"),
-            (
-                has_won && task.files.len() != usize::from(spec(task).kind == "export"),
-                "wrong files",
-            ),
+            (has_won && task.files.len() != files && !may_have_lost_its_file(), "wrong files"),
             (follow_ups != usize::from(!spec(task).on_finish.is_empty()), "wrong on_finish tasks"),
         ])
     });
@@ -160,15 +171,22 @@ fn no_limit_is_exceeded(history: &History, record: &Record) -> Violations {
             (peak([task]) > 1, "two attempts at once"),
         ])
     });
-    let of =
-        |queue: &'static str| record.tasks.values().filter(move |task| spec(task).queue == queue);
+    // With the tasks of the queue that is within it, which share its limits.
+    let of = |queue: &'static str| {
+        record
+            .tasks
+            .values()
+            .filter(move |task| spec(task).queue.trim_start_matches("within-") == queue)
+    };
     if peak(of("limited")) > CONCURRENCY {
         violations.push(format!("{} ran at once in `limited`", peak(of("limited"))));
     }
     let mut keys = BTreeMap::<&str, Vec<&Task>>::new();
     of("limited").for_each(|task| keys.entry(&spec(task).key).or_default().push(task));
-    let crowded =
-        keys.into_iter().filter(|(_, tasks)| peak(tasks.iter().copied()) > KEY_CONCURRENCY);
+    // Tasks with no key are free of these limits.
+    keys.remove("");
+    let limit = |key| if key == FAVOURED.0 { FAVOURED.1 } else { KEY_CONCURRENCY };
+    let crowded = keys.into_iter().filter(|(key, tasks)| peak(tasks.iter().copied()) > limit(*key));
     violations.extend(crowded.map(|(key, _)| format!("too many of key {key} ran at once")));
 
     let starts = starts(&of("paced").cloned().collect::<Vec<_>>());
@@ -230,13 +248,17 @@ fn nothing_starts_early_or_before_what_it_waits_for(
             _ => labels.get("due").map(|due| due.parse().unwrap()),
         };
         let is_early = due.zip(first_start(task)).is_some_and(|(due, at)| at < time(Some(due)));
+        let is_spawned = labels.contains_key("attempt");
         first([
             (is_early, "started early"),
             (
                 depends_on.iter().any(|id| outran(Some(task), record.tasks.get(id))),
                 "outran a dependency",
             ),
-            (outran(record.tasks.get(parent_id), Some(task)), "its parent outran it"),
+            (
+                !is_spawned && outran(record.tasks.get(parent_id), Some(task)),
+                "its parent outran it",
+            ),
         ])
     })
 }

@@ -1,22 +1,25 @@
-//! The processes under test, and what is done to them.
-//!
-//! Each node, worker and database has a seeded run of faults of its own, so faults overlap.
+//! The processes under test: nodes, workers and a database server.
 
 use std::{path::PathBuf, process::Stdio};
 
 use futures::future::join_all;
-use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use rand::{SeedableRng, rngs::SmallRng};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::{process::Child, time::sleep};
+use tokio::process::Child;
 
 use super::{
     callers::{ADMIN, Callers, TENANT},
+    failover::fail_over,
+    member::Member,
+    plan::{Fault::*, OF_DATABASES, OF_WORKERS, Plan},
     worker::StubbornWorker,
     *,
 };
 
 pub const CONCURRENCY: usize = 4;
 pub const KEY_CONCURRENCY: usize = 1;
+/// The key of `limited` that has settings of its own, and its concurrency.
+pub const FAVOURED: (&str, usize) = ("k0", 2);
 pub const RATE: u32 = 20;
 
 fn node_config() -> String {
@@ -39,47 +42,13 @@ const WORKER_CONFIG: &str = r#"
         echo exporting; sleep 0.2
         printf "$TASKYARD_TASK_ID/$TASKYARD_ATTEMPT" | tee "$TASKYARD_FILES/out" >"$TASKYARD_RESULT"''']"#;
 
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    KillNode,
-    StopNode,
-    FreezeNode,
-    CutCallers,
-    DelayCallers,
-    BlackHoleCallers,
-    CutDatabase,
-    DelayDatabase,
-    BlackHoleDatabase,
-    LoseCommit,
-    LoseReplyToCommit,
-    RestartDatabase,
-    KillWorker,
-    FreezeWorker,
-}
-
-use Fault::*;
-
-/// One that is listed twice is twice as likely.
-const OF_NODES: &[Fault] =
-    &[KillNode, KillNode, StopNode, FreezeNode, CutCallers, DelayCallers, BlackHoleCallers];
-const OF_DATABASE_LINKS: &[Fault] =
-    &[CutDatabase, DelayDatabase, BlackHoleDatabase, LoseCommit, LoseCommit, LoseReplyToCommit];
-const OF_WORKERS: &[Fault] = &[KillWorker, FreezeWorker, FreezeWorker];
-
 pub struct Cluster {
     pub callers: Arc<Callers>,
     pub members: Vec<Member>,
     workers: Vec<Worker>,
     server: Option<OwnServer>,
     /// Last, since the others' files are in its folder.
-    _db: Database,
-}
-
-/// A node, with a proxy before it and one before its database.
-pub struct Member {
-    pub node: Node,
-    front: Proxy,
-    back: Option<Proxy>,
+    db: Database,
 }
 
 enum Worker {
@@ -101,6 +70,7 @@ impl Cluster {
         let config = format!("{config}\n{}", node_config());
         let members = join_all((0..nodes).map(|_| Member::start(&db, &config))).await;
         let callers = Arc::new(Callers::new(members.iter().map(|member| member.front.address)));
+        set_up_queues(&members[0].node.with_token(ADMIN)).await;
 
         let file = db.dir().join("worker.toml");
         std::fs::write(&file, WORKER_CONFIG).unwrap();
@@ -110,7 +80,7 @@ impl Cluster {
         });
         let stubborn = (0..3).map(|_| Worker::Stubborn(StubbornWorker::start(&callers)));
         let workers = processes.chain(stubborn).collect();
-        Cluster { callers, members, workers, server, _db: db }
+        Cluster { callers, members, workers, server, db }
     }
 
     /// Inflicts faults until there have been `enough`, and leaves everything in working order.
@@ -120,91 +90,39 @@ impl Cluster {
             || Plan { rng: SmallRng::from_rng(&mut seeds), callers: &self.callers, enough };
         let nodes = join_all(self.members.iter_mut().map(|member| member.suffer(plan())));
         let workers = join_all(self.workers.iter_mut().map(|worker| worker.suffer(plan())));
-        let (mut plan, mut pause) = (plan(), 2_000..4_000);
+        let (mut plan, folder) =
+            (plan(), self.db.dir().join(format!("{:?}", self.db.product).to_lowercase()));
         let database = async {
-            while let Some(server) = &mut self.server
-                && plan.next(&[RestartDatabase], pause.clone()).await.is_some()
-            {
-                server.restart();
-                pause = 15_000..30_000;
+            let Some(server) = &mut self.server else { return };
+            // The first held commit must arrive before an outage of the database could hide it.
+            while self.callers.history().takeovers == 0 && plan.pause(50..100).await {}
+            let (mut faults, mut pause) = (&[FailOver][..], 2_500..3_000);
+            while plan.pause(pause).await {
+                match plan.choose(faults) {
+                    FailOver => fail_over(server, &folder, &self.callers).await,
+                    _ => server.restart(),
+                }
+                (faults, pause) = (OF_DATABASES, 15_000..30_000);
             }
         };
         tokio::join!(nodes, workers, database);
     }
 }
 
-/// One victim's run of faults.
-struct Plan<'a> {
-    rng: SmallRng,
-    callers: &'a Arc<Callers>,
-    enough: &'a CancellationToken,
-}
-
-impl Plan<'_> {
-    async fn next(&mut self, faults: &[Fault], pause: std::ops::Range<u64>) -> Option<Fault> {
-        self.enough.run_until_cancelled(self.wait(pause)).await?;
-        let fault = *faults.choose(&mut self.rng)?;
-        *self.callers.history().faults.entry(format!("{fault:?}")).or_default() += 1;
-        Some(fault)
-    }
-
-    async fn wait(&mut self, milliseconds: std::ops::Range<u64>) {
-        sleep(ms(self.rng.random_range(milliseconds))).await;
-    }
-}
-
-impl Member {
-    async fn start(db: &Database, config: &str) -> Self {
-        let (db, back) = match db.product {
-            Product::Sqlite => (db.clone(), None),
-            _ => {
-                let (db, proxy) = db.behind_proxy().await;
-                (db, Some(proxy))
-            }
-        };
-        let node = db.launch(config).start().await;
-        Member { front: Proxy::start(node.address).await, node, back }
-    }
-
-    async fn suffer(&mut self, mut plan: Plan<'_>) {
-        let (faults, pause) = match self.back {
-            Some(_) => ([OF_NODES, OF_DATABASE_LINKS].concat(), 500..5_000),
-            None => (OF_NODES.to_vec(), 100..2_000),
-        };
-        while let Some(fault) = plan.next(&faults, pause.clone()).await {
-            let (node, front, back) = (&mut self.node, &self.front, self.back.as_ref());
-            match fault {
-                KillNode => node.kill().await,
-                StopNode => node.terminate().await,
-                FreezeNode => node.freeze(),
-                CutCallers => front.cut(),
-                DelayCallers => front.delay(ms(20)),
-                BlackHoleCallers => front.black_hole(),
-                CutDatabase => back.unwrap().cut(),
-                DelayDatabase => back.unwrap().delay(ms(10)),
-                BlackHoleDatabase => back.unwrap().black_hole(),
-                LoseCommit => back.unwrap().cut_before("COMMIT").await,
-                LoseReplyToCommit => back.unwrap().cut_after("COMMIT").await,
-                RestartDatabase | KillWorker | FreezeWorker => unreachable!(),
-            }
-            plan.wait(if matches!(fault, FreezeNode) { 100..2_500 } else { 0..600 }).await;
-            back.into_iter().chain([front]).for_each(Proxy::restore);
-            match fault {
-                // It does not start while its database is away.
-                KillNode | StopNode => {
-                    eventually("a restart", async || node.try_restart().await).await
-                }
-                _ => node.thaw(),
-            }
-        }
-    }
+async fn set_up_queues(api: &Api) {
+    api.set_queue("ordered", msg! {"ordered": true}).await;
+    api.set_queue("within-limited", msg! {"within": "limited"}).await;
+    api.set_queue("within-paced", msg! {"within": "paced"}).await;
+    let (key, concurrency) = FAVOURED;
+    let request = msg! {"queue": "limited", "key": key, "settings": {"weight": 3, "concurrency": concurrency}};
+    api.try_update_key(request).await.unwrap();
 }
 
 impl Worker {
     async fn suffer(&mut self, mut plan: Plan<'_>) {
         const PAST_A_LEASE: std::ops::Range<u64> = 1_000..2_800;
-        while let Some(fault) = plan.next(OF_WORKERS, 500..4_500).await {
-            match (&mut *self, fault) {
+        while plan.pause(500..4_500).await {
+            match (&mut *self, plan.choose(OF_WORKERS)) {
                 (Worker::Stubborn(worker), KillWorker) => {
                     *worker = StubbornWorker::start(plan.callers);
                 }

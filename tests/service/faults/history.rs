@@ -1,6 +1,10 @@
 //! All that callers and workers did and were told, and how the service's own record ended up.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
+    ops::Range,
+};
 
 use prost_types::Timestamp;
 
@@ -15,7 +19,20 @@ pub struct History {
     /// What the token that is held to one queue was shown of the others.
     pub leaks: Vec<String>,
     pub faults: BTreeMap<String, u64>,
-    acknowledged: u64,
+    pub acknowledged: u64,
+    /// How often the leader was seen to have changed.
+    pub takeovers: u64,
+    leader: Option<SocketAddr>,
+    /// For each failover, the time whose commits it lost.
+    pub lost_times: Vec<Range<SystemTime>>,
+}
+
+/// A run goes on until it has had at least this many of each.
+pub struct Goal {
+    pub faults: u64,
+    pub tasks: u64,
+    pub takeovers: u64,
+    pub failovers: usize,
 }
 
 /// What was said of one task.
@@ -30,6 +47,10 @@ pub struct Told {
     /// The attempts whose success was reported and settled.
     pub settled: Vec<u32>,
     pub was_retried: bool,
+    /// When its first submit was sent, when anyone first heard of it, and when of its end.
+    pub sent: Option<SystemTime>,
+    pub first_heard: Option<SystemTime>,
+    pub seen_final: Option<SystemTime>,
 }
 
 /// A task as one reply or stream showed it.
@@ -84,22 +105,35 @@ pub struct Record {
 
 impl History {
     pub fn task(&mut self, id: &str) -> &mut Told {
-        self.tasks.entry(id.to_owned()).or_default()
+        let new = || Told { first_heard: Some(SystemTime::now()), ..Told::default() };
+        self.tasks.entry(id.to_owned()).or_insert_with(new)
     }
 
-    pub fn acknowledge(&mut self, spec: &TaskSpec) {
-        let earlier = self.task(&spec.id).acknowledged.replace(Box::new(spec.clone()));
+    pub fn acknowledge(&mut self, spec: &TaskSpec, sent: SystemTime) {
+        let told = self.task(&spec.id);
+        told.sent.get_or_insert(sent);
+        let earlier = told.acknowledged.replace(Box::new(spec.clone()));
         self.acknowledged += u64::from(earlier.is_none());
     }
 
     pub fn saw(&mut self, task: &Task) -> &mut Told {
         let told = self.task(&task.id);
         told.sightings.push(task.into());
+        if task.state().is_final() {
+            told.seen_final.get_or_insert_with(SystemTime::now);
+        }
         told
     }
 
-    pub fn has_reached(&self, faults: u64, tasks: u64) -> bool {
-        self.faults.values().sum::<u64>() >= faults && self.acknowledged >= tasks
+    pub fn note_leader(&mut self, leader: SocketAddr) {
+        self.takeovers += u64::from(self.leader.replace(leader).is_some_and(|last| last != leader));
+    }
+
+    pub fn has_reached(&self, goal: &Goal) -> bool {
+        self.faults.values().sum::<u64>() >= goal.faults
+            && self.acknowledged >= goal.tasks
+            && self.takeovers >= goal.takeovers
+            && self.lost_times.len() >= goal.failovers
     }
 
     /// Whether the run has failed already, and so might never reach its end.
@@ -111,7 +145,7 @@ impl History {
         let attempts = || record.tasks.values().flat_map(attempt_failures);
         format!(
             "{} tasks acknowledged, {} stored; {} attempts, {} of them lost; {} sightings; \
-             {} watches; {} files; {} faults: {:?}",
+             {} watches; {} files; {} spawns; {} expired; {} takeovers; {} faults: {:?}",
             self.acknowledged,
             record.tasks.len(),
             attempts().count(),
@@ -119,8 +153,15 @@ impl History {
             self.tasks.values().map(|told| told.sightings.len()).sum::<usize>(),
             self.watches.len(),
             record.files.len(),
+            record.tasks.values().map(|task| task.spawns).sum::<u32>(),
+            record.tasks.values().filter(|task| has_expired(task)).count(),
+            self.takeovers,
             self.faults.values().sum::<u64>(),
             self.faults,
         )
     }
+}
+
+pub fn has_expired(task: &Task) -> bool {
+    task.state() == State::Failed && failure(task).reason() == FailureReason::Expired
 }

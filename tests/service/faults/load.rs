@@ -1,14 +1,16 @@
-//! A steady, seeded mix of what users do: batches, limits, graphs, schedules, files and cancels.
+//! A steady, seeded mix of what users do: a schedule, watches, and many `round`s at once.
 
 use std::collections::HashMap;
 
-use rand::{RngExt, SeedableRng, rngs::SmallRng};
+use rand::{SeedableRng, rngs::SmallRng};
+use taskyard::Client;
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     callers::{ADMIN, Callers, TENANT},
     history::Record,
+    round::{Round, job},
     *,
 };
 
@@ -38,6 +40,7 @@ impl Load {
     /// Lets the work run out, and reads the service's record. What is stuck is left to the checks.
     pub async fn finish(self, cluster: &Cluster) -> Record {
         self.stop.cancel();
+        release_forgotten(&self.callers).await;
         let _ = timeout(PATIENCE, self.rounds.await.unwrap().join_all()).await;
         let callers = &self.callers;
         let request: &DeleteScheduleRequest = &msg! {"name": "tick"};
@@ -74,11 +77,22 @@ impl Load {
     }
 }
 
-/// As [`eventually`], but gives up quietly.
-async fn patiently(mut check: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !check().await && Instant::now() < deadline {
-        tokio::time::sleep(ms(50)).await;
+/// A failover may have lost the Release or the Cancel of a held task, and its round does not know.
+async fn release_forgotten(callers: &Callers) {
+    let Some(lost) = callers.history().lost_times.last().cloned() else { return };
+    let filter =
+        &Filter { created_before: Some(lost.end.into()), ..msg! {"states": ["STATE_WAITING"]} };
+    let list = |client: Client| async move {
+        client
+            .tasks()
+            .list(ListRequest { filter: Some(filter.clone()), ..msg! {"page_size": 1000} })
+            .await
+    };
+    for task in callers.insist(ADMIN, list).await.unwrap().into_inner().tasks {
+        if task.wait_reason() == WaitReason::Held {
+            // Its round may have released or cancelled it meanwhile.
+            let _ = callers.release(&task.id, None).await;
+        }
     }
 }
 
@@ -134,136 +148,4 @@ async fn produce(
         rounds.spawn(round.play(tasks_a_second / ROUNDS_A_SECOND));
     }
     rounds
-}
-
-fn spec(id: &str, kind: &str, payload: &str) -> TaskSpec {
-    TaskSpec {
-        id: id.into(),
-        kind: kind.into(),
-        payload: Some(Payload::text(payload, "")),
-        // All that a task keeps, so that faults alone fail none and no attempt drops off the record.
-        retry: Some(RetryPolicy { max_attempts: 20, ..RetryPolicy::default() }),
-        ..TaskSpec::default()
-    }
-}
-
-fn job(id: &str, script: &str) -> TaskSpec {
-    spec(id, "job", script)
-}
-
-/// A batch of plain tasks, and then one of the stories below.
-struct Round {
-    callers: Arc<Callers>,
-    number: u64,
-    rng: SmallRng,
-}
-
-impl Round {
-    async fn play(mut self, size: u64) {
-        let played = async {
-            self.bulk(size).await?;
-            match self.rng.random_range(0..7) {
-                0 => self.within_limits().await,
-                1 => self.delayed().await,
-                2 => self.cancelled().await,
-                3 => self.pipeline().await,
-                4 => self.held_group().await,
-                _ => self.export().await,
-            }
-        };
-        if let Err(status) = played.await {
-            self.callers.history().surprises.push(format!("round {}: {status}", self.number));
-        }
-    }
-
-    fn id(&self, name: impl std::fmt::Display) -> String {
-        format!("r{:06}-{name}", self.number)
-    }
-
-    async fn bulk(&mut self, size: u64) -> Result<(), Status> {
-        let mut tasks = vec![job(&self.id("slow"), "300")];
-        for index in 1..size {
-            let id = self.id(index);
-            let task =
-                if self.rng.random_bool(0.3) { job(&id, "0") } else { spec(&id, "echo", &id) };
-            let (key, priority) = (self.rng.random_range(0..50), self.rng.random_range(0..3));
-            tasks.push(TaskSpec { key: format!("k{key}"), priority, ..task });
-        }
-        match self.rng.random_bool(0.25) {
-            true => self.callers.stream(&tasks).await,
-            false => self.callers.batch(tasks).await,
-        }
-    }
-
-    async fn within_limits(&mut self) -> Result<(), Status> {
-        let mut tasks = Vec::new();
-        for (index, queue) in ["limited"; 10].into_iter().chain(["paced"; 3]).enumerate() {
-            let key = format!("k{}", self.rng.random_range(0..8));
-            let task = job(&self.id(format!("{queue}{index}")), "10");
-            tasks.push(TaskSpec { queue: queue.into(), key, ..task });
-        }
-        self.callers.batch(tasks).await?;
-        self.callers.pry(&self.id("paced10")).await;
-        Ok(())
-    }
-
-    async fn delayed(&mut self) -> Result<(), Status> {
-        let (id, due) = (self.id("delayed"), SystemTime::now() + ms(self.rng.random_range(0..900)));
-        let not_before = Some(task_spec::NotBefore::RunTime(due.into()));
-        let task = spec(&id, "sleep", r#"{"seconds": 0.3}"#);
-        self.callers.submit(TaskSpec { not_before, on_finish: "echo".into(), ..task }).await?;
-        self.callers.watch(&id).await.map(drop)
-    }
-
-    async fn cancelled(&mut self) -> Result<(), Status> {
-        let (id, pause) = (self.id("cancelled"), ms(self.rng.random_range(0..400)));
-        self.callers.submit(TaskSpec { on_finish: "echo".into(), ..job(&id, "300") }).await?;
-        let cancel = async {
-            tokio::time::sleep(pause).await;
-            self.callers.cancel(&id).await
-        };
-        tokio::try_join!(self.callers.watch(&id), cancel).map(drop)
-    }
-
-    /// A diamond under a parent. If its first step fails, it is retried.
-    async fn pipeline(&mut self) -> Result<(), Status> {
-        let (parent, first) = (self.id("pipeline"), ["0", "flaky"][self.rng.random_range(0..2)]);
-        let step = |name, script, after: &[&str]| TaskSpec {
-            parent_id: parent.clone(),
-            depends_on: after.iter().map(|other| self.id(other)).collect(),
-            ..job(&self.id(name), script)
-        };
-        let family = vec![
-            job(&parent, "0"),
-            step("a", first, &[]),
-            step("b", "30", &["a"]),
-            step("c", "0", &["a"]),
-            step("d", "0", &["b", "c"]),
-        ];
-        self.callers.batch(family.clone()).await?;
-        if self.callers.watch(&parent).await? == Some(State::Failed) {
-            self.callers.retry(&parent, &family).await?;
-            self.callers.watch(&parent).await?;
-        }
-        Ok(())
-    }
-
-    async fn held_group(&mut self) -> Result<(), Status> {
-        let group = self.id("group");
-        self.callers.submit(TaskSpec { hold: true, ..spec(&group, "group", "") }).await?;
-        let child = |index| {
-            let id = self.id(format!("child{index}"));
-            TaskSpec { parent_id: group.clone(), ..job(&id, "50") }
-        };
-        self.callers.stream(&(0..8).map(child).collect::<Vec<_>>()).await?;
-        match self.rng.random_bool(0.3) {
-            true => self.callers.cancel(&group).await?,
-            false => self.callers.release(&group).await?,
-        }
-        self.callers.watch(&group).await.map(drop)
-    }
-
-    async fn export(&mut self) -> Result<(), Status> {
-        self.callers.submit(spec(&self.id("export"), "export", "")).await
-    }
 }

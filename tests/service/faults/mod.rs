@@ -1,15 +1,21 @@
 //! The service under faults, overload and time.
 //!
 //! The harness runs a mixed `load` and `worker`s on a `cluster` of real processes while it breaks
-//! them, keeps a `history` of all that anyone was told, and `checks` it against each guarantee.
+//! them by a `plan`, keeps a `history` of all that anyone was told, and `checks` it against each
+//! guarantee and the features' `promises`.
 //! `scripts/test-long` runs it, and the `soak`, at full length.
 
 mod callers;
 mod checks;
 mod cluster;
+mod failover;
 mod history;
 mod load;
+mod member;
 mod overload;
+mod plan;
+mod promises;
+mod round;
 mod soak;
 mod storage;
 mod worker;
@@ -18,12 +24,20 @@ use std::{sync::Arc, time::Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use self::{cluster::Cluster, load::Load};
+use self::{cluster::Cluster, history::Goal, load::Load};
 use crate::support::*;
 
 /// A number from the environment, by which a longer run is asked for.
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}
+
+/// As [`eventually`], but gives up quietly.
+async fn patiently(mut check: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !check().await && Instant::now() < deadline {
+        tokio::time::sleep(ms(50)).await;
+    }
 }
 
 /// The most memory that a process has had resident, or with `VmRSS` has now, in MiB.
@@ -45,14 +59,20 @@ fn file_sizes(folder: &std::path::Path) -> Vec<u64> {
 
 async fn run(product: Product) {
     let seed = setting("TEST_SEED", 1);
-    let (faults, tasks) = (setting("TEST_FAULTS", 15), setting("TEST_TASKS", 1_500));
+    let has_server = product != Product::Sqlite;
+    let goal = Goal {
+        faults: setting("TEST_FAULTS", 15),
+        tasks: setting("TEST_TASKS", 1_500),
+        takeovers: if has_server { setting("TEST_TAKEOVERS", 1) } else { 0 },
+        failovers: has_server.into(),
+    };
     let mut cluster = Cluster::start(product, "").await;
     let (callers, began) = (cluster.callers.clone(), Instant::now());
     let load = Load::start(&callers, seed, setting("TEST_TASKS_A_SECOND", 300));
 
     let enough = CancellationToken::new();
     let counting = async {
-        while !callers.history().has_reached(faults, tasks) && !callers.history().has_violations() {
+        while !callers.history().has_reached(&goal) && !callers.history().has_violations() {
             tokio::time::sleep(ms(50)).await;
         }
         enough.cancel();
@@ -60,9 +80,10 @@ async fn run(product: Product) {
     tokio::join!(counting, cluster.suffer(seed, &enough));
     let record = load.finish(&cluster).await;
 
-    let history = callers.history();
-    let violations = checks::all(&history, &record);
+    let mut history = callers.history();
     println!("{product:?}, seed {seed}, {:.0?}: {}", began.elapsed(), history.summary(&record));
+    println!("failovers lost {} tasks", failover::set_aside(&mut history, &record));
+    let violations = checks::all(&history, &record);
     for (guarantee, cases) in &violations {
         println!("{guarantee}: {} violations", cases.len());
         cases.iter().take(3).for_each(|case| println!("    {case}"));

@@ -250,24 +250,26 @@ async fn a_small_batch_of_taken_ids_does_not_read_their_large_payloads() {
     assert!(memory(node.pid(), "VmHWM") < before + 50);
 }
 
-on_server_databases!(a_node_that_was_frozen_catches_up_a_page_at_a_time);
-async fn a_node_that_was_frozen_catches_up_a_page_at_a_time(db: Database) {
-    let (busy, frozen) = tokio::join!(db.serve(""), db.serve(""));
+on_server_databases!(a_node_that_was_frozen_has_nothing_to_catch_up_on);
+async fn a_node_that_was_frozen_has_nothing_to_catch_up_on(db: Database) {
+    // The first to start leads.
+    let (busy, frozen) = (db.serve("").await, db.serve("").await);
     let labels = (0..32).map(|name| (format!("{name:255}"), "x".repeat(255))).collect();
-    let batch = vec![TaskSpec { labels, ..msg! {"kind": "idle"} }; 4];
+    let batch = vec![TaskSpec { labels, ..msg! {"kind": "idle"} }; 100];
     let before = memory(frozen.pid(), "VmHWM");
 
-    // A frozen node may be holding the lock, which the first submit then waits out.
     frozen.freeze();
-    eventually("a submit", async || busy.try_submit(msg! {"kind": "idle"}).await.is_ok()).await;
-    for _ in 0..500 {
+    for _ in 0..20 {
         busy.batch(batch.clone()).await;
     }
     frozen.thaw();
-    eventually("a submit", async || frozen.try_submit(msg! {"kind": "idle"}).await.is_ok()).await;
-    assert_eq!(frozen.queue("default").await.counts, Some(msg! {"queued": 2_002}));
+    eventually("a submit", async || {
+        frozen.try_submit(msg! {"id": "a", "kind": "idle"}).await.is_ok()
+    })
+    .await;
+    assert_eq!(frozen.queue("default").await.counts, Some(msg! {"queued": 2_001}));
     let grown = memory(frozen.pid(), "VmHWM") - before;
-    assert!(grown < 30, "it took {grown} MiB more, for a journal of 32 MiB");
+    assert!(grown < 30, "it took {grown} MiB more, after commits of 32 MiB");
 }
 
 on_server_databases!(calls_that_time_out_together_do_not_each_open_a_connection);

@@ -1,6 +1,7 @@
 //! A stubborn worker for the kind `job`: it finishes attempts that it has lost, and reports them.
 //!
-//! A payload is how many milliseconds the work takes, or `flaky` to fail a first attempt for good.
+//! A payload is how many milliseconds the work takes; or `flaky` to fail a first attempt for good,
+//! `stumble` to fail it with a retry, or `spawn`.
 
 use std::collections::HashMap;
 
@@ -10,10 +11,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     callers::{ADMIN, Callers, is_outage},
     history::Given,
+    round::spec,
     *,
 };
 
 pub const SLOTS: usize = 300;
+/// How often a task that spawns does so, and the children of each time.
+pub const SPAWNS: u32 = 2;
+pub const STEPS: [&str; 3] = ["a", "b", "c"];
 
 /// Slow work takes this long when it is tried again, so that a lost attempt often reports meanwhile.
 const SECOND_TRY: Duration = ms(1_500);
@@ -123,7 +128,7 @@ impl Run {
     }
 }
 
-fn begin(Assignment { task_id: task, attempt, payload, .. }: Assignment) -> Held {
+fn begin(Assignment { task_id: task, attempt, payload, spawns, .. }: Assignment) -> Held {
     let payload = payload.unwrap_or_default();
     let script = str::from_utf8(payload.as_bytes()).unwrap();
     let takes = match script.parse() {
@@ -132,6 +137,11 @@ fn begin(Assignment { task_id: task, attempt, payload, .. }: Assignment) -> Held
     };
     let outcome = match (script, attempt) {
         ("flaky", 1) => report::Outcome::Failure(Failure { permanent: true, ..Failure::default() }),
+        ("stumble", 1) => report::Outcome::Failure(Failure::default()),
+        ("spawn", _) if spawns < SPAWNS => {
+            let child = |step| spec(step, "echo", step).label("attempt", attempt.to_string());
+            report::Outcome::Spawn(Spawn { children: STEPS.map(child).into() })
+        }
         _ => report::Outcome::Result(Payload::text(format!("{task}/{attempt}"), "")),
     };
     Held { task, attempt, due: Instant::now() + takes, outcome, is_over: false, is_sent: false }

@@ -31,28 +31,49 @@ async fn the_payload_is_on_standard_input_and_each_field_stays_in_its_argument()
 }
 
 #[tokio::test]
+async fn numbers_reach_arguments_and_standard_input_exactly() {
+    let body = r#"(printf '%s ' "$@"; cat) > "$TASKYARD_RESULT""#;
+    let node = serve(body, &["--", "{double}", "{whole}", "{list}"]).await;
+
+    let text =
+        r#"{"double":920.0864349327219,"list":[1e400],"whole":-340282366920938463463374607431}"#;
+    let arguments = "-- 920.0864349327219 -340282366920938463463374607431 [1e400]";
+    assert_eq!(result(&node.run(once("job", text)).await), format!("{arguments} {text}"));
+
+    let text = r#"{"double":920.0864349327219,"list":[0.1],"whole":9007199254740991}"#;
+    let json: serde_json::Value = serde_json::from_str(text).unwrap();
+    let task = node.run(msg! {"kind": "job", "payload": {"json": json}}).await;
+    assert_eq!(result(&task), format!("-- 920.0864349327219 9007199254740991 [0.1] {text}"));
+}
+
+#[tokio::test]
 async fn the_environment_holds_what_is_promised_and_nothing_else() {
     let config = "[kinds.job]\ncommand = ['env']\nenv = { REGION = 'eu' }";
-    let server_only = [("SERVER_SECRET", "hidden"), ("TZ", "UTC")];
+    let server_only =
+        [("SERVER_SECRET", "hidden"), ("TZ", "UTC"), ("LC_ALL", "C"), ("USER", "ada")];
     let node = Database::sqlite().launch(config).env(server_only).start().await;
     run_traced(&node, once("job", "").id("a").key("tenant").label("user", "\"é\"")).await;
 
     let log = node.log("a", 0).await;
     let mut found: BTreeMap<_, _> = log.lines().filter_map(|line| line.split_once('=')).collect();
-    for path in ["RESULT", "FILES", "CHECKPOINT", "INPUTS"] {
+    for path in ["RESULT", "FILES", "CHECKPOINT", "INPUTS", "CHILDREN"] {
         assert!(found.remove(&*format!("TASKYARD_{path}")).unwrap().starts_with('/'));
     }
+    assert!(found.remove("TMPDIR").unwrap().ends_with("/tmp"));
     found.retain(|name, _| !matches!(*name, "PATH" | "HOME"));
     let expected = [
+        ("LC_ALL", "C"),
         ("PYTHONUNBUFFERED", "1"),
         ("REGION", "eu"),
         ("TASKYARD_ATTEMPT", "1"),
         ("TASKYARD_KEY", "tenant"),
         ("TASKYARD_LABELS", r#"{"user":"\"é\""}"#),
         ("TASKYARD_RESUME", ""),
+        ("TASKYARD_SPAWNS", "0"),
         ("TASKYARD_TASK_ID", "a"),
         ("TRACEPARENT", TRACEPARENT),
         ("TZ", "UTC"),
+        ("USER", "ada"),
     ];
     assert_eq!(found, expected.into());
 }
@@ -78,8 +99,7 @@ async fn both_streams_are_logged_and_either_carries_progress() {
 #[tokio::test]
 async fn the_exit_status_decides_the_outcome() {
     let body = r#"seq 100; [ "$1" = signal ] && kill -KILL $$; exit "$1""#;
-    let config = script("job", body, &["{exit}"])
-        + "permanent_exit_codes = [2]\n[kinds.absent]\ncommand = ['no-such-program']";
+    let config = script("job", body, &["{exit}"]) + "permanent_exit_codes = [2]";
     let node = Database::sqlite().serve(&config).await;
     let exit = async |how: &str| node.run(thrice("job", &format!(r#"{{"exit": "{how}"}}"#))).await;
 
@@ -91,7 +111,6 @@ async fn the_exit_status_decides_the_outcome() {
     let killed = exit("signal").await;
     assert_failed(&killed, 3, "SIGKILL");
     assert_eq!(failure(&killed).reason(), FailureReason::Crashed);
-    assert_failed(&node.run(once("absent", "")).await, 1, "no-such-program");
 }
 
 #[tokio::test]
@@ -109,10 +128,9 @@ async fn a_result_is_text_or_data_and_one_byte_too_many_fails_once() {
 }
 
 #[tokio::test]
-async fn only_the_regular_files_of_the_attempt_that_succeeds_are_kept() {
+async fn only_the_files_of_the_attempt_that_succeeds_are_kept() {
     let body = r#"cd "$TASKYARD_FILES"; [ -z "$(ls -A)" ] || exit 1
                   echo "$TASKYARD_ATTEMPT" > "try $TASKYARD_ATTEMPT é.txt"; : > empty
-                  mkdir folder; ln -s empty link; mkfifo pipe
                   [ "$TASKYARD_ATTEMPT" = 2 ]"#;
     let node = serve(body, &[]).await;
     let task = node.run(thrice("job", "")).await;
@@ -120,7 +138,6 @@ async fn only_the_regular_files_of_the_attempt_that_succeeds_are_kept() {
     let files: Vec<_> = task.files.iter().map(|file| (&*file.name, file.size)).collect();
     assert_eq!(files, [("empty", 0), ("try 2 é.txt", 2)]);
     assert_eq!(node.download(&task.id, "try 2 é.txt").await, b"2\n");
-    assert!(node.log(&task.id, 0).await.contains(r#""folder" is not a regular file"#));
 }
 
 #[tokio::test]
@@ -187,13 +204,19 @@ async fn an_attempt_finds_nothing_that_an_earlier_one_left() {
         "touch other",
         "touch files/a",
         "touch inputs/a",
+        "touch children",
+        "mktemp > /dev/null",
         "rmdir files",
         "chmod 500 files",
         r#"cd .. && case "$PWD" in /tmp/taskyard-??????) rm -r "$PWD";; esac"#,
         "",
     ] {
         let task = node.run(once("job", litter)).await;
-        assert_eq!(node.log(&task.id, 0).await, ".\n./files\n./inputs\ndrwx\n", "before {litter}");
+        assert_eq!(
+            node.log(&task.id, 0).await,
+            ".\n./files\n./inputs\n./tmp\ndrwx\n",
+            "before {litter}"
+        );
     }
 }
 

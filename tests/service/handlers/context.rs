@@ -92,6 +92,24 @@ async fn a_worker_with_only_its_own_role_reads_dependencies_and_children() {
 }
 
 #[tokio::test]
+async fn a_dependency_beyond_the_workers_token_fails_the_attempt_and_is_not_named() {
+    let config = "queues.payroll = {}
+        tokens.admin = { secret = 'admin-secret-for-tests', roles = ['admin'] }
+        tokens.worker = { secret = 'worker-secret-for-tests', roles = ['work'], queues = ['default'] }";
+    let node = Database::sqlite().serve(config).await;
+    let read =
+        async |context: Context, ()| Ok(context.dependency(&context.depends_on()[0]).await?.id);
+    let client = node.with_token("worker-secret-for-tests").client;
+    let _worker = work(&client, Handlers::new().add("job", read), &impatient()).await;
+
+    let admin = node.with_token("admin-secret-for-tests");
+    admin.submit(once("echo", "").id("salaries").queue("payroll")).await;
+    let task = admin.run(once("job", "").depends_on("salaries")).await;
+    assert_failed(&task, 1, "this worker's token may not read");
+    assert!(!failure(&task).message.contains("salaries"));
+}
+
+#[tokio::test]
 async fn a_bad_file_name_fails_for_good_and_a_missing_file_is_named() {
     let job = async |context: Context, (name, path): (String, String)| {
         Ok(context.upload_file(&name, path).await?.size)

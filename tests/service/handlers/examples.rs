@@ -6,6 +6,7 @@ mod embedded;
 
 use std::{fs, path::Path, process::Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Command,
@@ -99,11 +100,9 @@ async fn the_nightly_pipeline_is_retried_from_the_step_that_failed(db: Database)
     }
 }
 
-#[tokio::test]
-#[ignore = "needs scripts/test-all"]
-async fn the_python_worker_runs_stops_and_rides_out_a_restart() {
-    let db = Database::sqlite();
-    install("python-worker", &db);
+/// The command that runs the Python worker for `node`.
+async fn python_worker(db: &Database, node: &Node) -> Command {
+    install("python-worker", db);
     let mut protoc = Command::new(outside::python());
     protoc.args(["-m", "grpc_tools.protoc", "--proto_path=proto"]);
     protoc
@@ -111,10 +110,18 @@ async fn the_python_worker_runs_stops_and_rides_out_a_restart() {
     protoc.args(["taskyard/v1/task.proto", "taskyard/v1/worker_service.proto"]);
     assert!(protoc.status().await.unwrap().success());
 
-    let mut node = db.serve("lease = '5s'\nstop_grace = '1h'").await;
     let mut worker = Command::new(outside::python());
     worker.arg(db.dir().join("worker.py")).arg(node.address.to_string());
-    let _worker = worker.env_clear().kill_on_drop(true).spawn().unwrap();
+    worker.env_clear().kill_on_drop(true);
+    worker
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/test-all"]
+async fn the_python_worker_runs_stops_and_rides_out_a_restart() {
+    let db = Database::sqlite();
+    let mut node = db.serve("lease = '5s'\nstop_grace = '1h'").await;
+    let _worker = python_worker(&db, &node).await.spawn().unwrap();
     assert_eq!(result(&node.run(once("shout", "hello there")).await), "HELLO THERE");
 
     let words = "go ".repeat(20);
@@ -124,4 +131,31 @@ async fn the_python_worker_runs_stops_and_rides_out_a_restart() {
     assert_eq!(result(&node.finished(&ids[0]).await), words.trim().to_uppercase());
     node.cancel(&ids[1]).await;
     node.reaches(&ids[1], State::Cancelled).await;
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/test-all"]
+async fn the_python_worker_sends_its_token_survives_a_huge_result_and_drains() {
+    const TOKEN: &str = "admin-secret-for-tests";
+    let db = Database::sqlite();
+    let node = db.serve(&format!("tokens.all = {{ secret = '{TOKEN}', roles = ['admin'] }}")).await;
+    let mut command = python_worker(&db, &node).await;
+    let refused = within("the refusal", command.output()).await.unwrap();
+    assert!(String::from_utf8(refused.stderr).unwrap().contains("refused the worker"));
+
+    // Here a short payload can ask for a result that no request could carry.
+    let source = fs::read_to_string(db.dir().join("worker.py")).unwrap();
+    let huge = ".upper().replace('HUGE', 'x' * (17 << 20))";
+    let source = source.replace(".upper()", huge).replace("_GRACE = 20", "_GRACE = 3");
+    fs::write(db.dir().join("worker.py"), source).unwrap();
+    let mut worker = command.env("TASKYARD_TOKEN", TOKEN).spawn().unwrap();
+    let api = node.with_token(TOKEN);
+    assert_failed(&api.run(thrice("shout", "huge")).await, 1, "1 MiB");
+
+    let ids = api.batch([thrice("shout", &"go ".repeat(999)), once("shout", "a b c d e")]).await;
+    under_way(&api, &ids[1]).await;
+    kill_process(Pid::from_raw(worker.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+    assert!(within("the worker to exit", worker.wait()).await.unwrap().success());
+    assert_eq!(attempt_failures(&api.get(&ids[0]).await), [Some(FailureReason::Interrupted)]);
+    assert_eq!(result(&api.get(&ids[1]).await), "A B C D E");
 }

@@ -1,5 +1,8 @@
 //! The HTTP handler, against a server of the test's own.
 
+mod replies;
+mod webhooks;
+
 use ::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::{
     body::Body,
@@ -126,7 +129,7 @@ async fn a_request_is_signed_and_its_key_changes_only_with_the_task_or_payload()
 #[tokio::test]
 async fn the_status_decides_whether_the_task_is_tried_again() {
     let mut hook = Hook::start("/", "").await;
-    for code in [408, 429, 500, 503] {
+    for code in [408, 409, 421, 425, 429, 500, 503] {
         let task = hook.run(StatusCode::from_u16(code).unwrap()).await;
         assert_eq!(attempt_failures(&task), [Some(FailureReason::Error), None], "{code}");
     }
@@ -161,13 +164,49 @@ async fn retry_after_snoozes_within_bounds_and_holds_back_similar_tasks() {
 }
 
 #[tokio::test]
-async fn a_response_is_capped() {
+async fn a_body_too_large_for_a_result_becomes_a_result_file() {
     let mut hook = Hook::start("/", "").await;
-    let endless = || Body::from_stream(futures::stream::repeat(Ok::<_, String>(vec![0xff; 4096])));
     assert_eq!(result(&hook.run("x".repeat(limits::PAYLOAD_BYTES)).await).len(), 1 << 20);
-    assert_failed(&hook.run("x".repeat(limits::PAYLOAD_BYTES + 1)).await, 1, "1048576");
-    assert_failed(&hook.run(endless()).await, 1, "1048576");
-    assert_failed(&hook.run((StatusCode::GONE, endless())).await, 1, "410 Gone: \u{fffd}");
+    for (size, content_type, name) in [
+        (limits::PAYLOAD_BYTES + 1, "application/vnd.api+json", "body.json"),
+        (5 << 20, "application/octet-stream", "body"),
+    ] {
+        let body: Vec<u8> = (0..size).map(|at| (at % 251) as u8).collect();
+        let task = hook.run(([("content-type", content_type)], body.clone())).await;
+        let pointer: serde_json::Value = serde_json::from_str(result(&task)).unwrap();
+        assert_eq!(
+            pointer,
+            serde_json::json!({"file": name, "size": size, "content_type": content_type})
+        );
+        assert!(hook.node.download(&task.id, name).await == body);
+    }
+    let endless = Body::from_stream(futures::stream::repeat(Ok::<_, String>(vec![0x80; 4096])));
+    assert_failed(&hook.run((StatusCode::GONE, endless)).await, 1, "410 Gone: \u{fffd}");
+}
+
+#[tokio::test]
+async fn the_endpoint_is_told_the_task_its_attempt_and_its_key() {
+    let mut hook = Hook::start("/", "").await;
+    hook.node.submit(thrice("call", "").id("order:7").key(" Zoë 100%")).await;
+    for attempt in ["1", "2"] {
+        let call = hook.next().await;
+        let told =
+            ["task-id", "attempt", "key"].map(|name| call.header(&format!("taskyard-{name}")));
+        assert_eq!(told, ["order:7", attempt, "%20Zo%C3%AB%20100%25"]);
+        call.answer(if attempt == "1" { StatusCode::CONFLICT } else { StatusCode::OK });
+    }
+    hook.node.submit(once("call", "")).await;
+    assert!(!hook.next().await.headers.contains_key("taskyard-key"));
+}
+
+#[tokio::test]
+async fn a_machine_with_no_certificate_authorities_starts_and_calls() {
+    let mut hook = Hook::start("/", "[kinds.secure]\nurl = 'https://127.0.0.1:1/'").await;
+    hook.node.terminate().await;
+    hook.node.launch = hook.node.launch.clone().env([("SSL_CERT_FILE", "/dev/null")]);
+    hook.node.restart().await;
+    assert_eq!(result(&hook.run("plain").await), "plain");
+    assert!(hook.node.server_log().contains("no certificate authorities"));
 }
 
 #[tokio::test]

@@ -1,11 +1,17 @@
 //! Running attempts: the worker, Rust handlers, commands and HTTP calls.
 
+mod batches;
 mod commands;
 mod context;
 mod examples;
+mod files;
 mod http;
+mod logs;
 mod monitor;
 mod processes;
+mod programs;
+mod spawning;
+mod surroundings;
 mod worker;
 
 use taskyard::{Client, Config, Handlers, Worker, executor::RunningWorker};
@@ -52,6 +58,11 @@ fn thrice(kind: &str, payload: &str) -> TaskSpec {
 /// Waits until the task's handler has reported progress.
 async fn under_way(api: &Api, id: &str) {
     api.wait_for(id, |task| task.progress.as_ref().is_some_and(|progress| progress.done > 0)).await;
+}
+
+/// Whether the process runs. One that waits to be reaped does not.
+fn is_running(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 /// The next thing that a handler tells its test.

@@ -6,9 +6,11 @@ use taskyard::limits;
 
 use super::*;
 
-/// A shell starts a shell that starts a sleeper that ignores SIGTERM. Each notes its process id.
+/// A shell starts a shell that starts two sleepers that ignore SIGTERM, one in a session of its own.
+/// Each notes its process id.
 const FAMILY: &str = r#"echo $$ >> pids; echo "$TASKYARD_FILES" > folder
-    sh -c 'echo $$ >> pids; (trap "" TERM; sleep 120 & echo $! >> pids; echo ::progress 1; wait); :'
+    sh -c 'echo $$ >> pids; trap "" TERM; sleep 120 & echo $! >> pids
+           setsid sh -c "echo \$\$ >> pids; echo ::progress 1; exec sleep 120"; :'
     :"#;
 
 /// Starts the family, and waits until all of it lives.
@@ -16,16 +18,14 @@ async fn start_family(db: &Database, settings: &str) -> (Node, String) {
     let node = db.serve(&format!("{settings}\n{}", script("job", FAMILY, &[]))).await;
     let id = node.submit(thrice("job", "")).await.id;
     under_way(&node, &id).await;
-    assert_eq!(living(db), 3);
+    assert_eq!(living(db), 4);
     (node, id)
 }
 
-/// How many of the noted processes run. One that waits to be reaped does not.
+/// How many of the noted processes run.
 fn living(db: &Database) -> usize {
     let pids = fs::read_to_string(db.dir().join("pids")).unwrap();
-    let states =
-        pids.lines().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/stat")).ok());
-    states.filter(|stat| !stat.contains(") Z ")).count()
+    pids.lines().filter(|pid| is_running(pid)).count()
 }
 
 async fn all_gone(db: &Database) {
@@ -75,11 +75,13 @@ async fn no_child_outlives_a_shutdown_and_its_task_runs_again() {
 #[tokio::test]
 async fn no_child_outlives_a_command_that_succeeds() {
     let db = Database::sqlite();
-    let body = r#"sleep 120 & echo $! > pids; echo "$TASKYARD_FILES" > folder; echo done"#;
+    let body = r#"sleep 120 & echo $! > pids
+        setsid sh -c 'echo $$ >> pids; : > left; exec sleep 120' > /dev/null 2>&1 &
+        until [ -e left ]; do sleep 0.02; done; echo done"#;
     let node = db.serve(&script("job", body, &[])).await;
     let task = node.run(once("job", "")).await;
     assert_eq!((task.state(), &*node.log(&task.id, 0).await), (State::Succeeded, "done\n"));
-    eventually("the sleeper to die", async || living(&db) == 0).await;
+    eventually("the sleepers to die", async || living(&db) == 0).await;
 }
 
 #[tokio::test]
@@ -87,6 +89,18 @@ async fn the_whole_group_may_clean_up_and_exit_zero_is_then_no_success() {
     let body = r#"trap 'exit 0' TERM
         (trap 'sleep 0.2; echo cleaned up; exit' TERM; echo ::progress 1; while :; do sleep 0.05; done) &
         wait"#;
+    let node = Database::sqlite().serve(&script("job", body, &[])).await;
+    let id = node.submit(once("job", "")).await.id;
+    under_way(&node, &id).await;
+    node.cancel(&id).await;
+    node.reaches(&id, State::Cancelled).await;
+    assert!(node.log(&id, 0).await.contains("cleaned up\n"));
+}
+
+#[tokio::test]
+async fn a_process_that_left_the_group_may_clean_up_too() {
+    let body = r#"setsid sh -c 'trap "sleep 0.2; echo cleaned up; exit" TERM
+        echo ::progress 1; while :; do sleep 0.05; done' & wait"#;
     let node = Database::sqlite().serve(&script("job", body, &[])).await;
     let id = node.submit(once("job", "")).await.id;
     under_way(&node, &id).await;

@@ -104,6 +104,26 @@ async fn an_outcome_that_vanishes_on_the_way_is_sent_again() {
 }
 
 #[tokio::test]
+async fn a_checkpoint_that_vanishes_on_the_way_is_sent_again() {
+    let node = Database::sqlite().serve("").await;
+    let proxy = Proxy::start(node.address).await;
+    let (handlers, mut starts, _gate) = gated();
+    let worker = work(&Api::new(proxy.address).client, handlers, &impatient()).await;
+    let id = node.submit(thrice("gated", "")).await.id;
+    let context = told(&mut starts).await;
+
+    proxy.black_hole();
+    context.checkpoint(&7).unwrap();
+    // A round trip on the same runtime, in which the checkpoint is sent.
+    assert_eq!(node.run(once("echo", "")).await.state(), State::Succeeded);
+    proxy.cut();
+    proxy.restore();
+    within("the shutdown", worker.shutdown()).await;
+    let next = node.worker("gated", 1).await.assigned(&id).await;
+    assert_eq!(next.checkpoint.unwrap().as_bytes(), b"7");
+}
+
+#[tokio::test]
 async fn a_worker_leaves_a_silent_connection_before_its_lease_runs_out() {
     let node = Database::sqlite().serve("lease = '4s'").await;
     let proxy = Proxy::start(node.address).await;

@@ -171,7 +171,7 @@ async fn the_inbox_is_read_through_an_outage(db: Database) {
     proxy.restore();
     dealt_with(&app).await;
 
-    let unanswered = proxy.cut_after("COMMIT");
+    let unanswered = proxy.cut_after(COMMIT_MARK);
     insert(&app, [spec("", 1)]).await;
     unanswered.await;
     dealt_with(&app).await;

@@ -206,7 +206,7 @@ async fn a_list_is_read_through_outages_of_redis_and_the_database(db: Database) 
     database.restore();
     list.emptied().await;
 
-    let unanswered = database.cut_after("COMMIT");
+    let unanswered = database.cut_after(COMMIT_MARK);
     list.push("2").await;
     unanswered.await;
     list.emptied().await;

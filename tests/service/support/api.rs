@@ -61,6 +61,7 @@ impl Api {
         try_watch_many: tasks.watch_many(WatchManyRequest) -> Streaming<WatchManyResponse>;
         try_read_log: tasks.read_log(ReadLogRequest) -> Streaming<ReadLogResponse>;
         try_release: tasks.release(ReleaseRequest) -> ReleaseResponse;
+        try_update: tasks.update(UpdateRequest) -> UpdateResponse;
         try_cancel: tasks.cancel(CancelRequest) -> CancelResponse;
         try_retry: tasks.retry(RetryRequest) -> RetryResponse;
         try_delete: tasks.delete(DeleteRequest) -> DeleteResponse;
@@ -70,6 +71,9 @@ impl Api {
         try_list_queues: queues.list_queues(ListQueuesRequest) -> ListQueuesResponse;
         try_watch_queue: queues.watch_queue(WatchQueueRequest) -> Streaming<WatchQueueResponse>;
         try_delete_queue: queues.delete_queue(DeleteQueueRequest) -> DeleteQueueResponse;
+        try_update_key: queues.update_key(UpdateKeyRequest) -> UpdateKeyResponse;
+        try_list_keys: queues.list_keys(ListKeysRequest) -> ListKeysResponse;
+        try_list_nodes: nodes.list_nodes(ListNodesRequest) -> ListNodesResponse;
         try_put_schedule: schedules.put_schedule(PutScheduleRequest) -> PutScheduleResponse;
         try_get_schedule: schedules.get_schedule(GetScheduleRequest) -> GetScheduleResponse;
         try_list_schedules: schedules.list_schedules(ListSchedulesRequest) -> ListSchedulesResponse;

@@ -2,7 +2,6 @@
 
 use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 
-use sea_orm::{ConnectOptions, ConnectionTrait, DatabaseConnection};
 use tempfile::TempDir;
 use url::Url;
 
@@ -82,6 +81,15 @@ impl Database {
         tokio::join!(self.serve(config), self.serve(config), self.serve(config)).into()
     }
 
+    /// Starts servers one after another, so that the first leads.
+    pub async fn in_turn<const N: usize>(&self, configs: [&str; N]) -> [Node; N] {
+        let mut nodes = Vec::new();
+        for config in configs {
+            nodes.push(self.serve(config).await);
+        }
+        nodes.try_into().ok().unwrap()
+    }
+
     /// Three servers where the database allows several, and one on SQLite.
     pub async fn nodes(&self, config: &str) -> Vec<Node> {
         match self.product {
@@ -115,19 +123,5 @@ impl Database {
             url.set_query(Some(plain));
         });
         (database, proxy)
-    }
-
-    /// One connection of the test's own, as an application that shares the database would have.
-    pub async fn connect(&self) -> DatabaseConnection {
-        let mut options = ConnectOptions::new(self.url.clone().expect("a database server"));
-        options.max_connections(1);
-        sea_orm::Database::connect(options).await.expect("the database answers")
-    }
-
-    /// Runs one SQL statement.
-    pub async fn execute(&self, sql: &str) {
-        let connection = self.connect().await;
-        connection.execute_unprepared(sql).await.expect(sql);
-        connection.close().await.unwrap();
     }
 }

@@ -58,3 +58,13 @@ macro_rules! database_test {
         }
     };
 }
+
+/// As `on_every_database!`, on the databases named and only under `scripts/test-all`:
+/// `on_databases!(NAME: postgres Postgres, mariadb MariaDb)`.
+macro_rules! on_databases {
+    ($name:ident: $($test:ident $product:ident),+) => {
+        mod $name {
+            $(database_test!(#[ignore = "needs scripts/test-all"] $name, $test, $product);)+
+        }
+    };
+}

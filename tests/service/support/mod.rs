@@ -25,23 +25,27 @@
 mod macros;
 
 mod api;
+mod authority;
 mod database;
 mod load;
 mod messages;
+mod monitoring;
 mod node;
 pub mod outside;
 mod own_server;
 mod proxy;
+mod sql;
 mod wait;
 mod worker;
 
 pub use std::time::{Duration, SystemTime};
 
 pub use api::*;
+pub use authority::*;
 pub use database::*;
 pub use load::*;
 pub use messages::*;
-pub use node::*;
+pub use node::{Node, *};
 pub use own_server::*;
 pub use proxy::*;
 pub use taskyard::proto::*;

@@ -18,7 +18,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::{Api, Database, unique, within};
+use super::{Api, Database, eventually, unique, within};
 
 /// The `taskyard` binary, with none of the caller's settings or credentials in its environment.
 /// `TEST_TASKYARD` names another build of it.
@@ -95,6 +95,28 @@ impl Launch {
         self
     }
 
+    /// Where it will listen.
+    pub fn address(&self) -> SocketAddr {
+        self.listen.parse().unwrap()
+    }
+
+    /// Starts the server, and kills it once it has logged `text` so many more times, or else once it
+    /// listens. Says whether it was the former.
+    pub async fn kill_after_logging(&self, text: &str, times: usize) -> bool {
+        let mut child = self.command().spawn().unwrap();
+        let count = || self.log().matches(text).count();
+        let enough = count() + times;
+        let was_logged = tokio::select! {
+            () = eventually(text, async || count() >= enough) => true,
+            address = listening(&mut child) => {
+                assert!(address.is_some(), "the server did not start:\n{}", self.log());
+                false
+            }
+        };
+        child.kill().await.unwrap();
+        was_logged
+    }
+
     /// Starts the server, and waits until it listens.
     pub async fn start(self) -> Node {
         match self.spawn().await {
@@ -113,6 +135,12 @@ impl Launch {
     }
 
     async fn spawn(&self) -> (Child, Option<SocketAddr>) {
+        let mut child = self.command().spawn().unwrap();
+        let address = listening(&mut child).await;
+        (child, address)
+    }
+
+    fn command(&self) -> Command {
         let files = self.files.as_ref().map(|store| format!("files = '{store}'\n"));
         fs::write(self.path("toml"), files.unwrap_or_default() + &self.config).unwrap();
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
@@ -124,12 +152,8 @@ impl Launch {
             command.args(["--database", url.as_str()]);
         }
         command.envs(self.environment.iter().cloned()).current_dir(self.database.dir());
-        let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-
-        let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
-        let line = within("the server to listen", lines.next_line()).await.unwrap();
-        let address = line.map(|line| line.strip_prefix("listening on ").expect(&line).parse());
-        (child, address.map(Result::unwrap))
+        command.stdout(Stdio::piped()).stderr(log);
+        command
     }
 
     fn data_dir(&self) -> PathBuf {
@@ -146,6 +170,13 @@ impl Launch {
     fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap()
     }
+}
+
+/// Waits until a server says where it listens, or exits.
+async fn listening(child: &mut Child) -> Option<SocketAddr> {
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    let line = within("the server to listen", lines.next_line()).await.unwrap()?;
+    Some(line.strip_prefix("listening on ").expect(&line).parse().unwrap())
 }
 
 /// A running server, killed when dropped. Calls on it are those of an [`Api`] with no token.
@@ -246,4 +277,23 @@ impl Drop for Node {
             assert!(!log.contains("panicked at"), "the server panicked:\n{log}");
         }
     }
+}
+
+/// Waits until one of these nodes says that it leads, and gives its place among them.
+pub async fn leader(nodes: &[Node]) -> usize {
+    let leads = async |node: &Node| {
+        let listed = node.try_list_nodes(msg! {}).await.unwrap_or_default().nodes;
+        listed.iter().any(|it| it.leader && it.address == node.address.to_string())
+    };
+    within("a leader", async {
+        loop {
+            for (place, node) in nodes.iter().enumerate() {
+                if leads(node).await {
+                    return place;
+                }
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    })
+    .await
 }

@@ -1,6 +1,6 @@
 //! The servers and tools that `scripts/test-all` provides. Asking for a missing one fails the test.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// One of the variables that `scripts/test-all` sets.
 pub fn variable(name: &str) -> String {
@@ -44,4 +44,34 @@ pub fn skewed_clock(seconds: i64) -> Vec<(&'static str, String)> {
         ("FAKETIME", format!("{seconds:+}")),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
     ]
+}
+
+/// A wall clock that a test can step while a process runs on it.
+pub struct SteppedClock(PathBuf);
+
+impl SteppedClock {
+    /// A clock that shows the right time, and keeps its setting in this folder.
+    pub fn new(dir: &Path) -> Self {
+        let clock = SteppedClock(dir.join("clock"));
+        clock.set(0);
+        clock
+    }
+
+    /// Sets it `seconds` ahead of the right time, or behind if negative.
+    pub fn set(&self, seconds: i64) {
+        // By way of a rename, so that the setting is never read half written.
+        let next = self.0.with_extension("next");
+        std::fs::write(&next, format!("{seconds:+}\n")).unwrap();
+        std::fs::rename(next, &self.0).unwrap();
+    }
+
+    /// The variables that put a process on this clock.
+    pub fn variables(&self) -> Vec<(&'static str, String)> {
+        vec![
+            ("LD_PRELOAD", variable("TEST_FAKETIME_LIBRARY")),
+            ("FAKETIME_TIMESTAMP_FILE", self.0.display().to_string()),
+            ("FAKETIME_NO_CACHE", "1".into()),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
+        ]
+    }
 }

@@ -1,6 +1,14 @@
 //! A loopback TCP proxy that misbehaves on request.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -15,6 +23,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::within;
 
+/// What every commit's request to the database holds.
+pub const COMMIT_MARK: &str = "taskyard-commit";
+
 #[derive(Default)]
 struct Faults {
     /// Connections made in an earlier era are closed.
@@ -23,12 +34,14 @@ struct Faults {
     swallowing: bool,
     delay: Duration,
     trap: Option<Trap>,
+    counters: Vec<(&'static str, Arc<AtomicU64>)>,
 }
 
-/// Closes the connection of the next request that holds `text`.
+/// Closes the connection of the next request that holds `text`, or holds that request back.
 struct Trap {
-    text: &'static [u8],
+    text: &'static str,
     delivers: bool,
+    hold: Option<Duration>,
 }
 
 /// Forwards connections from `address` to one target, until dropped.
@@ -75,21 +88,34 @@ impl Proxy {
     /// Delivers the next request that holds `text`, and closes its connection before the reply.
     /// The trap is set at once, and the future ends when it has sprung.
     pub fn cut_after(&self, text: &'static str) -> impl Future<Output = ()> + use<> {
-        self.set_trap(text, true)
+        self.set_trap(Trap { text, delivers: true, hold: None })
     }
 
     /// As [`Proxy::cut_after`], but the request is lost.
     pub fn cut_before(&self, text: &'static str) -> impl Future<Output = ()> + use<> {
-        self.set_trap(text, false)
+        self.set_trap(Trap { text, delivers: false, hold: None })
     }
 
-    fn set_trap(&self, text: &'static str, delivers: bool) -> impl Future<Output = ()> + use<> {
-        self.faults
-            .send_modify(|faults| faults.trap = Some(Trap { text: text.as_bytes(), delivers }));
+    /// Delivers the next request that holds `text` after `time`, even if its sender has gone by then.
+    /// The future ends when the request has been caught.
+    pub fn hold(&self, text: &'static str, time: Duration) -> impl Future<Output = ()> + use<> {
+        self.set_trap(Trap { text, delivers: true, hold: Some(time) })
+    }
+
+    fn set_trap(&self, trap: Trap) -> impl Future<Output = ()> + use<> {
+        let text = trap.text;
+        self.faults.send_modify(|faults| faults.trap = Some(trap));
         let mut faults = self.faults.subscribe();
         within(text, async move {
             faults.wait_for(|faults| faults.trap.is_none()).await.unwrap();
         })
+    }
+
+    /// Counts the requests that hold `text`, from now until [`Proxy::restore`].
+    pub fn count(&self, text: &'static str) -> impl Fn() -> u64 + use<> {
+        let counter = Arc::new(AtomicU64::new(0));
+        self.faults.send_modify(|faults| faults.counters.push((text, counter.clone())));
+        move || counter.load(Ordering::Relaxed)
     }
 
     /// Forwards faithfully again.
@@ -133,14 +159,19 @@ async fn pump(
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        let springs = |trap: &mut Trap| {
-            carries_requests && data.windows(trap.text.len()).any(|window| window == trap.text)
-        };
+        let holds = |text: &str| carries_requests && String::from_utf8_lossy(data).contains(text);
+        for (text, counter) in &faults.borrow().counters {
+            counter.fetch_add(holds(text).into(), Ordering::Relaxed);
+        }
+        let springs = |trap: &mut Trap| holds(trap.text);
         let mut sprung = None;
         faults.send_if_modified(|faults| {
             sprung = faults.trap.take_if(springs);
             sprung.is_some()
         });
+        if let Some(time) = sprung.take_if(|trap| trap.hold.is_some()).and_then(|trap| trap.hold) {
+            tokio::time::sleep(time).await;
+        }
         if sprung.as_ref().is_none_or(|trap| trap.delivers) {
             to.write_all(data).await?;
         }

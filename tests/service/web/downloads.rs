@@ -104,3 +104,17 @@ async fn an_address_may_hold_a_share_token_and_no_other() {
     let with_header = send(http_client().get(&other).bearer_auth(SECRET)).await;
     assert_eq!(with_header.text().await.unwrap(), "theirs");
 }
+
+#[tokio::test]
+async fn a_file_in_a_folder_downloads_with_its_slash_escaped_or_not() {
+    let node = open_server().await;
+    let file = leave(&node, "a", "year=2026/part.csv", b"rows").await;
+    for path in
+        [&file.download_path, "/files/a/year=2026/part.csv", "/files/a/year%3D2026%2Fpart.csv"]
+    {
+        let response = send(http_client().get(node.url(path))).await;
+        let disposition = response.headers()["content-disposition"].to_str().unwrap();
+        assert_eq!(disposition, "attachment; filename=\"part.csv\"; filename*=UTF-8''part.csv");
+        assert_eq!(response.text().await.unwrap(), "rows");
+    }
+}

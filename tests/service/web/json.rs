@@ -136,3 +136,31 @@ async fn the_callers_trace_reaches_the_worker() {
     answer(request.header("traceparent", format!("00-{trace}-1234567890abcdef-01")), 200).await;
     assert!(worker.next().await.traceparent.contains(trace));
 }
+
+#[tokio::test]
+async fn a_waiting_call_ends_at_its_grpc_timeout() {
+    let node = open_server().await;
+    node.submit(msg! {"id": "a", "kind": "echo", "hold": true}).await;
+    let get = |wait: &str, timeout: &str| {
+        let request = post(&node, "TaskService/Get", json!({"id": "a", "wait": wait}));
+        request.header("grpc-timeout", timeout)
+    };
+    assert_eq!(answer(get("600s", "100m"), 504).await["status"], "DEADLINE_EXCEEDED");
+    answer(get("0s", "99999999H"), 200).await;
+    assert_says(&answer(get("0s", "5s"), 400).await, "grpc-timeout");
+}
+
+#[tokio::test]
+async fn tasks_keys_and_nodes_can_be_managed() {
+    let node = open_server().await;
+    node.submit(msg! {"id": "a", "kind": "job", "key": "acme"}).await;
+    let call = async |method, request: Value| answer(post(&node, method, request), 200).await;
+
+    let updated = call("TaskService/Update", json!({"id": "a", "priority": 7})).await;
+    assert_eq!(updated["task"]["spec"]["priority"], 7);
+    let key = json!({"queue": "default", "key": "acme", "settings": {"paused": true}});
+    call("QueueService/UpdateKey", key).await;
+    let keys = call("QueueService/ListKeys", json!({"queue": "default"})).await;
+    assert_eq!(keys["keys"][0]["settings"]["paused"], true);
+    assert_eq!(call("NodeService/ListNodes", json!({})).await["nodes"][0]["leader"], true);
+}

@@ -3,7 +3,9 @@
 mod connections;
 mod downloads;
 mod json;
+mod numbers;
 mod origins;
+mod release;
 mod tls;
 mod websocket;
 

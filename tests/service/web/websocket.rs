@@ -11,15 +11,15 @@ use tokio_tungstenite::{
 
 use super::*;
 
-struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>);
+pub struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>);
 
-fn handshake(node: &Node, method: &str) -> ClientRequestBuilder {
+pub fn handshake(node: &Node, method: &str) -> ClientRequestBuilder {
     let url = format!("ws://{}/ws/taskyard.v1.TaskService/{method}", node.address);
     ClientRequestBuilder::new(url.parse().unwrap())
 }
 
 impl Socket {
-    async fn open(handshake: ClientRequestBuilder, request: impl ToString) -> Self {
+    pub async fn open(handshake: ClientRequestBuilder, request: impl ToString) -> Self {
         let (mut socket, _) = within("a WebSocket", connect_async(handshake)).await.unwrap();
         socket.send(Message::text(request.to_string())).await.unwrap();
         Socket(socket)
@@ -30,7 +30,7 @@ impl Socket {
     }
 
     /// The frames that are left, and the close code.
-    async fn rest(mut self) -> (Vec<Value>, u16) {
+    pub async fn rest(mut self) -> (Vec<Value>, u16) {
         let mut frames = Vec::new();
         loop {
             match self.frame().await {
@@ -106,4 +106,13 @@ async fn a_shutdown_tells_open_sockets_to_come_back() {
     let mut socket = Socket::open(handshake(&node, "Watch"), json!({"id": "a"})).await;
     socket.frame().await;
     tokio::join!(node.terminate(), socket.fails(Code::Unavailable, "SHUTTING_DOWN"));
+}
+
+#[tokio::test]
+async fn a_stream_ends_at_its_grpc_timeout() {
+    let node = open_server().await;
+    node.submit(msg! {"id": "a", "kind": "echo", "hold": true}).await;
+    let hurried = handshake(&node, "Watch").with_header("grpc-timeout", "100m");
+    let socket = Socket::open(hurried, json!({"id": "a"})).await;
+    socket.fails(Code::DeadlineExceeded, "").await;
 }

@@ -22,6 +22,15 @@ const WAITS = {
   NO_WORKER: ["No worker for this kind", "Start a worker that serves it, or check the spelling."],
   WORKERS_BUSY: ["All workers are busy", "It starts when a slot is free. More workers would help."],
   KEY_LIMIT: ["At its key's limit", "Other tasks with the same key are using its share."],
+  KEY_PAUSED: ["Its key is paused", "Resume the key to let it start."],
+  ORDER: [
+    "Behind an earlier task",
+    "The queue is ordered, and an earlier task with the same key must finish first.",
+  ],
+  SHARED_LIMIT: [
+    "At a shared limit",
+    "Its queue is within another, whose limit or pause holds it back.",
+  ],
 };
 
 /** @type {Record<string, string>} */
@@ -33,6 +42,7 @@ const FAILURES = {
   DEPENDENCY_FAILED: "A task that it needs did not succeed",
   INTERRUPTED: "Interrupted by a shutdown",
   SNOOZED: "Snoozed",
+  EXPIRED: "Expired before it could start",
 };
 
 /** @param {Task} task */

@@ -23,6 +23,7 @@ export interface TaskSpec {
   parentId?: string;
   alwaysRun?: boolean;
   onFinish?: string;
+  unique?: { key?: string };
 }
 
 export interface Attempt {
@@ -47,6 +48,8 @@ export interface Task {
   endTime?: string;
   cancelTime?: string;
   nextRunTime?: string;
+  expireTime?: string;
+  spawns?: number;
   attempts?: Attempt[];
   files?: File[];
   children?: Counts;
@@ -75,6 +78,8 @@ export interface QueueSettings {
   keyRate?: Rate;
   keyCapacity?: string;
   retention?: string;
+  ordered?: boolean;
+  within?: string;
 }
 
 export interface Queue {
@@ -94,6 +99,10 @@ export interface Schedule {
   paused?: boolean;
   nextTimes?: string[];
   lastFireTime?: string;
+  status?: string;
+  statusMessage?: string;
+  lastTaskId?: string;
+  lastOutcome?: string;
 }
 
 export interface Worker {

@@ -1,4 +1,4 @@
-// Schedules, with their next runs.
+// Schedules, with their status, last outcome and next runs.
 
 import { allPages, call } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
@@ -9,6 +9,25 @@ import { aside, badge, button, chips, empty, heading, table, when } from "../par
 import { confirm } from "../parts/forms.js";
 
 /** @import { Page, Schedule } from "../lib/types.js" */
+
+/**
+ * The statuses in which a schedule does not fire, though nobody paused it.
+ * @type {Record<string, string>}
+ */
+const TROUBLES = {
+  SCHEDULE_STATUS_BLOCKED: "blocked",
+  SCHEDULE_STATUS_UNDECLARED: "undeclared",
+};
+
+/** @param {Schedule} schedule */
+function lastRun({ lastFireTime, lastTaskId, lastOutcome }) {
+  const time = when(lastFireTime);
+  const outcome = lastOutcome?.replace("STATE_", "").toLowerCase();
+  return [
+    time && lastTaskId ? h("a", { href: taskLink(lastTaskId) }, time) : (time ?? "Never"),
+    outcome && aside("Last outcome ", badge(outcome)),
+  ];
+}
 
 /** @param {Page} page */
 export function schedulesPage(page) {
@@ -37,14 +56,16 @@ export function schedulesPage(page) {
  * @param {Schedule} schedule
  * @param {() => void} refresh
  */
-function row({ name, cron, timeZone, tasks = [], paused, nextTimes = [], lastFireTime }, refresh) {
+function row(schedule, refresh) {
+  const { name, cron, timeZone, tasks = [], paused, nextTimes = [], statusMessage } = schedule;
+  const trouble = TROUBLES[schedule.status ?? ""];
   async function trigger() {
     location.hash = taskLink((await call("ScheduleService/TriggerSchedule", { name })).taskId);
   }
   async function togglePause() {
     // Put replaces the whole schedule, so start from its latest form.
-    const { schedule } = await call("ScheduleService/GetSchedule", { name });
-    await call("ScheduleService/PutSchedule", { schedule: { ...schedule, paused: !paused } });
+    const latest = (await call("ScheduleService/GetSchedule", { name })).schedule;
+    await call("ScheduleService/PutSchedule", { schedule: { ...latest, paused: !paused } });
     refresh();
   }
   const remove = () =>
@@ -63,13 +84,17 @@ function row({ name, cron, timeZone, tasks = [], paused, nextTimes = [], lastFir
     [
       h("a", { class: "name", href: runs }, name),
       paused && badge("paused", "waiting"),
+      trouble && badge(trouble, "failed"),
       aside(h("code", {}, cron), ` · ${timeZone ?? "UTC"}`),
+      statusMessage && h("p", { class: "error" }, statusMessage),
     ],
     chips(tasks.map((step) => step.id ?? step.kind ?? "")),
-    when(lastFireTime) ?? "Never",
+    lastRun(schedule),
     paused
       ? "None while paused"
-      : [when(nextTimes[0]), nextTimes.slice(0, 3).map((time) => aside(dateTime(time)))],
+      : trouble === "undeclared"
+        ? "None until it is declared again"
+        : [when(nextTimes[0]), nextTimes.slice(0, 3).map((time) => aside(dateTime(time)))],
     h(
       "div",
       { class: "actions" },

@@ -4,7 +4,7 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, readDuration, writeDuration } from "../lib/format.js";
 import { button, toast } from "./basics.js";
-import { confirm, dialog, field, grid, labelled, select, valuesOf } from "./forms.js";
+import { checkbox, confirm, dialog, field, grid, labelled, select, valuesOf } from "./forms.js";
 
 /** @import { Queue, Rate } from "../lib/types.js" */
 /** @import { Values } from "./forms.js" */
@@ -25,6 +25,8 @@ export function describeLimits({ settings = {}, currentConcurrency }) {
     keyConcurrency && `${count(keyConcurrency)} per key`,
     keyRate && `${describeRate(keyRate)} per key`,
     keyCapacity && `${count(keyCapacity)} queued per key`,
+    settings.ordered && "ordered",
+    settings.within && `within ${settings.within}`,
   ];
   return limits.filter(Boolean).join(" · ") || "No limits";
 }
@@ -51,9 +53,11 @@ function read(values) {
     "whenFull",
     "keyConcurrency",
     "keyCapacity",
+    "within",
   ];
   return {
     ...Object.fromEntries(plain.map((name) => [name, given(name)])),
+    ordered: given("ordered") && true,
     rate: rate("rate"),
     keyRate: rate("keyRate"),
     keepAlive: readDuration(values("keepAlive")),
@@ -102,12 +106,19 @@ export function editQueue(queue, changed) {
       duration("Keep finished tasks for", "retention", now.retention, "server's setting"),
       rate("Rate", "rate", now.rate),
     ),
+    field(
+      "Within",
+      "within",
+      { value: now.within, placeholder: "no other queue" },
+      "Another queue, whose concurrency, rate and pause also hold here.",
+    ),
     h("h3", {}, "Each key"),
     grid(rate("Key rate", "keyRate", now.keyRate)),
     grid(
       number("Key concurrency", "keyConcurrency", now.keyConcurrency),
       number("Key capacity", "keyCapacity", now.keyCapacity),
     ),
+    checkbox("Ordered: each key's tasks run one at a time, in order", "ordered", now.ordered),
   ];
   const element = dialog(queue ? `Limits of ${queue.name}` : "New queue", fields, {
     label: queue ? "Save" : "Create",

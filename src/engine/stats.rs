@@ -1,0 +1,72 @@
+//! Figures of the whole service, for the metrics.
+
+use std::collections::BTreeMap;
+
+use super::{Engine, Result};
+use crate::model::{Core, Name, QueueView, ScheduleStatus, State, Time, decide::Origin};
+
+/// The part of the service that one caller may see, as it is now.
+pub struct Stats {
+    pub queues: Vec<QueueStats>,
+    pub schedules: Vec<ScheduleStats>,
+}
+
+pub struct QueueStats {
+    pub view: QueueView,
+    /// Queued tasks of kinds that no connected worker runs.
+    pub unserved: u64,
+    /// For each kind that is served here: its workers, and their slots.
+    pub workers: BTreeMap<Name, (u64, u64)>,
+    pub paused_keys: u64,
+}
+
+pub struct ScheduleStats {
+    pub name: Name,
+    pub next: Option<Time>,
+    pub last_success: Option<Time>,
+    pub is_blocked: bool,
+}
+
+pub async fn read(engine: &Engine, by: Origin) -> Result<Stats> {
+    let stats = move |core: &Core| {
+        let metadata = &core.metadata;
+        let queues = metadata.queues.keys().filter(|name| by.scope.has_queue(name));
+        let views = queues.filter_map(|name| core.limits().queue_view(name));
+        let schedules = metadata.schedules.values().filter(|it| it.is_within(&by.scope, &by.kinds));
+        let schedules = schedules.filter_map(|schedule| {
+            let firings = metadata.firings.get(&schedule.name)?;
+            let is_blocked = schedule.status(firings).0 == ScheduleStatus::Blocked;
+            let (next, last_success) = (firings.next, firings.last_success);
+            Some(ScheduleStats { name: schedule.name.clone(), next, last_success, is_blocked })
+        });
+        Stats {
+            queues: views.map(|view| queue(core, view, &by)).collect(),
+            schedules: schedules.collect(),
+        }
+    };
+    engine.inspect(stats).await
+}
+
+fn queue(core: &Core, view: QueueView, by: &Origin) -> QueueStats {
+    let (metadata, name) = (&core.metadata, &view.name);
+    let mut workers = BTreeMap::<Name, (u64, u64)>::new();
+    let serving =
+        core.sessions.iter().filter(|(_, it)| it.is_serving() && it.worker.takes_from(name));
+    for worker in serving.map(|(_, session)| &session.worker) {
+        // Its other kinds may be another team's, which a narrower token must not learn of.
+        let is_shown = |kind: &&Name| match by.kinds.queue_of(kind) {
+            _ if metadata.counts.contains_key(&(name.clone(), Name::clone(kind))) => true,
+            Some(queue) => queue == &**name,
+            None => by.scope.queues.is_none(),
+        };
+        for kind in worker.kinds.iter().filter(is_shown) {
+            let (count, slots) = workers.entry(kind.clone()).or_default();
+            *count += 1;
+            *slots += u64::from(worker.slots);
+        }
+    }
+    let unserved = metadata.counts.of(name, "").filter(|(kind, _)| !workers.contains_key(*kind));
+    let unserved = unserved.map(|(_, counts)| counts.get(State::Queued)).sum();
+    let paused_keys = metadata.keys.of(name, "").filter(|(_, it)| it.settings.paused == Some(true));
+    QueueStats { unserved, workers, paused_keys: paused_keys.count() as u64, view }
+}

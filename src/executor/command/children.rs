@@ -1,0 +1,51 @@
+//! Reads the tasks that a command wrote to `$TASKYARD_CHILDREN`, one a line.
+
+use std::io::{BufRead, BufReader, Read};
+
+use crate::{
+    executor::{TaskError, spawn::Children},
+    limits,
+    proto::{TaskSpec, json},
+};
+
+/// Room for the largest payload with every byte escaped.
+const LINE_BYTES: usize = 8 * limits::PAYLOAD_BYTES;
+
+/// Fails the task over the first line that is not a task, or is one too many.
+pub fn read(file: impl Read) -> Result<Children, TaskError> {
+    let (mut file, mut line) = (BufReader::new(file), Vec::new());
+    let mut children = Children::default();
+    for number in 1.. {
+        line.clear();
+        let read = file.by_ref().take(LINE_BYTES as u64).read_until(b'\n', &mut line);
+        if read.map_err(|error| format!("cannot read $TASKYARD_CHILDREN: {error}"))? == 0 {
+            break;
+        }
+        let added = parse(&line).and_then(|child| child.map_or(Ok(()), |it| children.add(it)));
+        added.map_err(|problem| {
+            TaskError::permanent(format!("$TASKYARD_CHILDREN, line {number}: {problem}"))
+        })?;
+    }
+    Ok(children)
+}
+
+fn parse(line: &[u8]) -> Result<Option<TaskSpec>, String> {
+    if line.len() == LINE_BYTES {
+        return Err(format!("it is over {} MiB long", LINE_BYTES >> 20));
+    }
+    // On any line, since files are often joined with `cat`.
+    let line = json::without_mark(line).trim_ascii_end();
+    if line.is_empty() {
+        return Ok(None);
+    }
+    str::from_utf8(line).map_err(|_| "it is not UTF-8")?;
+    if !line.trim_ascii_start().starts_with(b"{") || !line.ends_with(b"}") {
+        return Err(r#"expected one task on each line, such as {"kind": "echo"}"#.into());
+    }
+    let child: TaskSpec = json::from_slice(line)
+        .map_err(|error| format!("{} (column {})", json::cause(&error), error.column()))?;
+    if child.kind.is_empty() {
+        return Err(r#"the task has no "kind""#.into());
+    }
+    Ok(Some(child))
+}

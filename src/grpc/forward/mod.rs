@@ -1,0 +1,229 @@
+//! Takes a call to the leader. It waits a little for there to be one, and if that one goes, it sends
+//! the call on to the next where that is safe.
+
+mod method;
+mod streams;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, request::Parts};
+use http_body_util::{BodyExt, Full};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Status, body::Body};
+use tower::service_fn;
+
+use self::method::{Resume, Shape};
+use super::{
+    access::Caller,
+    request::Envelope,
+    status::{reason, unreadable},
+};
+use crate::{
+    budget::SMALL_MESSAGE,
+    client::Transport,
+    cluster::{Cluster, Link, Traffic, proto::leader_service_client::LeaderServiceClient},
+    convert::grpc_timeout,
+    model::{IdOrigin, Refusal},
+    trace,
+};
+
+/// How often one call is sent again.
+const REPEATS: usize = 2;
+/// The end of a term and its last answers may pass each other on the way.
+const GRACE: Duration = Duration::from_millis(250);
+/// All of a caller's headers that the leader sees.
+const PASSED: [&str; 4] = ["content-type", "grpc-encoding", "grpc-accept-encoding", "traceparent"];
+
+#[derive(Clone)]
+pub struct Forwarder {
+    pub cluster: Arc<Cluster>,
+}
+
+/// A call, less its body, that can be sent more than once.
+struct Outgoing {
+    cluster: Arc<Cluster>,
+    uri: Uri,
+    headers: HeaderMap,
+    deadline: Option<Instant>,
+    envelope: Envelope,
+}
+
+/// Why a call got no answer, or no whole one.
+enum Failed {
+    Refused(Status),
+    /// Its leader went, and may have carried it out.
+    Interrupted(Status),
+}
+
+impl Forwarder {
+    /// For this node's own calls, made with a caller's rights.
+    pub fn client(&self, caller: Arc<Caller>) -> LeaderServiceClient<Transport> {
+        let forwarder = self.clone();
+        let transport = Transport::new(service_fn(move |request| {
+            let (forwarder, caller) = (forwarder.clone(), caller.clone());
+            async move {
+                let response = forwarder.forward(request, caller).await;
+                Ok::<_, Status>(response.unwrap_or_else(Status::into_http))
+            }
+        }));
+        LeaderServiceClient::new(transport).max_decoding_message_size(usize::MAX)
+    }
+
+    pub(super) async fn forward(
+        &self,
+        request: Request<Body>,
+        caller: Arc<Caller>,
+    ) -> Result<Response<Body>, Status> {
+        let (parts, body) = request.into_parts();
+        let shape = Shape::of(parts.uri.path());
+        let mut call = Outgoing::new(self.cluster.clone(), parts, caller);
+        if shape == Shape::TwoWay {
+            return streams::two_way(call, body).await;
+        }
+        let mut message = body.collect().await.map_err(|it| unreadable(&it))?.to_bytes();
+        let mut resume = Resume::new(&call, &message);
+        let traffic = if shape == Shape::Watch { Traffic::Watches } else { Traffic::Calls };
+        if shape == Shape::Watch {
+            call.headers.remove("grpc-accept-encoding");
+        }
+        let mut repeats = 0;
+        loop {
+            let link = self.cluster.wait_for_link(false).await?;
+            // The leader has its own budget for large requests, and a copy would count twice.
+            let is_kept =
+                link.engine().is_none() || message.len() <= SMALL_MESSAGE || shape == Shape::Watch;
+            let sent = if is_kept { message.clone() } else { std::mem::take(&mut message) };
+            let answer = match call.send(&link, whole(sent), traffic).await {
+                Ok(response) if shape == Shape::Watch => {
+                    return Ok(
+                        response.map(|body| streams::resuming(call, link, body, (message, resume)))
+                    );
+                }
+                Ok(response) => collect(&link, response).await,
+                failed => failed,
+            };
+            match answer {
+                Ok(response) => return Ok(response),
+                Err(Failed::Interrupted(status)) if is_kept && repeats < REPEATS => {
+                    // A leader that shuts down answers all that it has carried out.
+                    if shape == Shape::Once && reason(&status).as_deref() != Some("SHUTTING_DOWN") {
+                        return Err(status);
+                    }
+                    repeats += 1;
+                    resume.prepare(&mut call, &mut message);
+                }
+                Err(Failed::Interrupted(status) | Failed::Refused(status)) => return Err(status),
+            }
+        }
+    }
+}
+
+impl Outgoing {
+    fn new(cluster: Arc<Cluster>, parts: Parts, caller: Arc<Caller>) -> Outgoing {
+        let Parts { uri, headers: mut given, .. } = parts;
+        let timeout = given.get("grpc-timeout").and_then(|it| grpc_timeout(it.to_str().ok()?));
+        let mut headers = HeaderMap::new();
+        for name in PASSED {
+            given.remove(name).map(|value| headers.insert(name, value));
+        }
+        let call_id =
+            method::makes_ids(uri.path()).then(|| (uuid::Uuid::now_v7(), IdOrigin::Generated));
+        let envelope = Envelope { caller, node: cluster.id, call_id };
+        Outgoing {
+            cluster,
+            uri,
+            headers,
+            deadline: timeout.map(|it| Instant::now() + it),
+            envelope,
+        }
+    }
+
+    /// Gives the response once its headers have come.
+    async fn send(
+        &self,
+        link: &Link,
+        body: Body,
+        traffic: Traffic,
+    ) -> Result<Response<Body>, Failed> {
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.uri.clone());
+        let headers = request.headers_mut();
+        headers.clone_from(&self.headers);
+        if let Some(deadline) = self.deadline {
+            let left = format!("{}m", (deadline - Instant::now()).as_millis());
+            headers.insert("grpc-timeout", HeaderValue::try_from(left).expect("it is a number"));
+        }
+        if link.engine().is_some() {
+            request.extensions_mut().insert(self.envelope.clone());
+        } else {
+            self.envelope.write(headers);
+            trace::current()
+                .and_then(|it| it.try_into().ok())
+                .map(|it| headers.insert("traceparent", it));
+        }
+        let response = over(link, link.call(request, traffic)).await?;
+        match failure(link, response.headers()).await {
+            Some(failed) => Err(failed),
+            None => Ok(response),
+        }
+    }
+}
+
+fn whole(message: Bytes) -> Body {
+    Body::new(Full::new(message))
+}
+
+/// Waits for something from the leader. One on another node may never say that it has gone.
+async fn over<T, E>(link: &Link, event: impl Future<Output = Result<T, E>>) -> Result<T, Failed> {
+    let gone = async {
+        link.ended.cancelled().await;
+        sleep(GRACE).await
+    };
+    let outcome = match link.engine() {
+        Some(_) => event.await.ok(),
+        None => tokio::select! {
+            biased;
+            outcome = event => outcome.ok(),
+            () = gone => None,
+        },
+    };
+    match outcome {
+        Some(value) => Ok(value),
+        None => Err(judge(
+            link,
+            Refusal::NoLeader("the connection to the leader was lost".into()).into(),
+        )
+        .await),
+    }
+}
+
+/// The error in a response's headers or trailers, if there is one.
+async fn failure(link: &Link, headers: &HeaderMap) -> Option<Failed> {
+    headers.get("grpc-status").filter(|code| *code != "0")?;
+    let mut status = Status::from_header_map(headers)?;
+    *status.metadata_mut() = Default::default();
+    Some(judge(link, status).await)
+}
+
+async fn judge(link: &Link, status: Status) -> Failed {
+    let may_be_gone =
+        status.code() == Code::Unavailable && reason(&status).as_deref() != Some("OVERLOADED");
+    let wait = if link.engine().is_some() { Duration::ZERO } else { GRACE };
+    match may_be_gone && timeout(wait, link.ended.cancelled()).await.is_ok() {
+        true => Failed::Interrupted(status),
+        false => Failed::Refused(status),
+    }
+}
+
+/// Reads all of a reply from another node, so that its caller never gets a part of one.
+async fn collect(link: &Link, response: Response<Body>) -> Result<Response<Body>, Failed> {
+    if link.engine().is_some() {
+        return Ok(response);
+    }
+    let (parts, body) = response.into_parts();
+    let collected = over(link, body.collect()).await?;
+    let trailers = collected.trailers().cloned().map(Ok);
+    let body = Full::new(collected.to_bytes()).with_trailers(std::future::ready(trailers));
+    Ok(Response::from_parts(parts, Body::new(body)))
+}

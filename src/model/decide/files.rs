@@ -1,0 +1,55 @@
+//! Result files. The objects of one attempt share a folder, which is noted as garbage when the attempt
+//! fails or its task is removed.
+
+use super::Decision;
+use crate::model::{AttemptId, Core, File, Name, Refusal};
+
+/// Among the constants: which store holds the files, and whether any was ever put there.
+const STORE: &str = "files";
+const STORE_IS_USED: &str = "files.used";
+
+/// The id of the store that holds the files.
+pub fn store(core: &Core) -> Option<&String> {
+    core.metadata.constants.get(STORE)
+}
+
+/// Makes `offered` the store in place of `known`, unless that is in use, and gives the one that then is.
+pub fn offer_store(
+    core: &mut Core,
+    known: Option<&String>,
+    offered: &str,
+    is_alone: bool,
+) -> String {
+    let constants = &mut core.metadata.constants;
+    let is_free = is_alone && !constants.contains_key(STORE_IS_USED);
+    if constants.get(STORE) == known && (known.is_none() || is_free) {
+        constants.put(STORE.into(), offered.to_owned());
+    }
+    constants.get(STORE).cloned().unwrap_or_default()
+}
+
+/// Notes that an attempt, which a worker with this token runs, is about to write to the store.
+pub fn begin_upload(core: &mut Core, attempt: AttemptId, token: &str, name: &str) -> Decision<()> {
+    let holder = core.cache.task(attempt.key.task)?.and_then(|task| task.holder(attempt));
+    let worker = holder.and_then(|holder| core.metadata.workers.get(&holder));
+    worker.filter(|worker| &*worker.token == token).ok_or(Refusal::AttemptEnded)?;
+    core.change(attempt.key.task, |task| task.begin_upload(attempt, name))?;
+    if !core.metadata.constants.contains_key(STORE_IS_USED) {
+        core.metadata.constants.put(STORE_IS_USED.into(), String::new());
+    }
+    Ok(())
+}
+
+/// Adds the file, if it was written whole, and gives the id of its task.
+pub fn end_upload(core: &mut Core, attempt: AttemptId, file: Option<&File>) -> Decision<Name> {
+    let task = core.cache.task(attempt.key.task)?;
+    let Some(task) = task.filter(|task| task.uploader() == Some(attempt.key)) else {
+        // Its folder may have been swept while this was being written.
+        core.metadata.garbage.put(attempt.key, ());
+        return Err(Refusal::AttemptEnded.into());
+    };
+    if let Some(file) = file {
+        core.change(task.seq, |task| task.add_file(attempt, file.clone()))?;
+    }
+    Ok(task.id().clone())
+}

@@ -1,0 +1,60 @@
+//! The rows that a batch's changes come to.
+
+use super::{
+    entities::{alias, log, tag, task_spec, task_status},
+    logs,
+    rows::{self, Charset},
+    write::Rows,
+};
+use crate::model::{Batch, Change, Now, Tag, Task};
+
+/// No row is in two of these, since one statement may change a row only once.
+pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
+    use {task_spec::Column as Spec, task_status::Column as Status};
+    let those = |wanted: fn(&&Change) -> bool| batch.changes.iter().filter(wanted);
+    let (new, removed) = (those(|it| it.before.is_none()), those(|it| it.removed));
+    let updated = those(|it| it.before.is_some() && !it.removed);
+    let seqs = |wanted: fn(&Task) -> bool| {
+        removed.clone().filter(move |it| wanted(&it.task)).map(|it| [it.task.seq.0])
+    };
+    let (spec, status) = (|it| rows::spec(it, charset), |it| rows::status(it, charset, now));
+    // Whether its result is to change, and not only at hand.
+    let has_result = |it: &&Change| it.task.result_in_hand().is_some() && it.revised;
+    let aliases = batch.aliases.iter().map(|it| alias::Model {
+        id: it.id.to_string(),
+        seq: it.task.0,
+        fingerprint: it.fingerprint as i64,
+    });
+    let mut all = vec![
+        Rows::delete(&[Spec::Seq], seqs(|_| true)),
+        Rows::delete(&[Status::Seq], seqs(|_| true)),
+        Rows::delete(&[log::Column::Seq], seqs(Task::has_log)),
+        Rows::delete(&[alias::Column::Seq], seqs(|task| task.status().has_aliases)),
+        Rows::delete(&[tag::Column::Tag, tag::Column::Seq], tags(removed.clone())),
+        Rows::insert(new.clone().map(spec)),
+        Rows::insert(new.clone().map(status)),
+        Rows::insert(tags(new).into_iter().map(|[tag, seq]| tag::Model { tag, seq })),
+        Rows::insert(aliases),
+        Rows::update(updated.clone().filter(|it| it.payload.is_some()).map(spec), &[]),
+        Rows::update(
+            updated.clone().filter(|it| it.redefined && it.payload.is_none()).map(spec),
+            &[Spec::Payload, Spec::PayloadRecord],
+        ),
+        Rows::update(updated.clone().filter(has_result).map(status), &[]),
+        Rows::update(
+            updated.filter(|it| !has_result(it)).map(status),
+            &[Status::Result, Status::ResultRecord],
+        ),
+    ];
+    all.extend(logs::append(&batch.logs));
+    all
+}
+
+fn tags<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<[i64; 2]> {
+    let tags =
+        changes.flat_map(|it| Tag::all(&it.task.definition).map(|tag| [tag.0, it.task.seq.0]));
+    let mut tags: Vec<_> = tags.collect();
+    tags.sort_unstable();
+    tags.dedup();
+    tags
+}

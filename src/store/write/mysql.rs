@@ -1,0 +1,105 @@
+//! MySQL takes several statements in one packet, but only as text. A large write takes several packets.
+
+use std::fmt::Write;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use sea_orm::Value;
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, mysql::MySqlConnectOptions};
+
+use super::{Action, Fence, LABEL, Rows};
+
+/// With the largest row after it, a packet stays under the 4 MB that the least generous servers allow.
+const PACKET_BYTES: usize = 900 << 10;
+/// Past this, a list of conditions is no longer matched through an index.
+const DELETES_PER_STATEMENT: usize = 500;
+/// Hexadecimal is quicker to read, but twice the size.
+const HEX_BYTES: usize = 16 << 10;
+
+pub async fn connect(options: &MySqlConnectOptions) -> sqlx::Result<MySqlConnection> {
+    let mut connection = options.connect().await?;
+    // The fence needs a null to be refused. A node that freezes in a transaction is cut off in 3 s.
+    let settings = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+        SET sql_mode = 'STRICT_ALL_TABLES', autocommit = 1, wait_timeout = 3, net_read_timeout = 3, \
+        net_write_timeout = 3, innodb_lock_wait_timeout = 10";
+    connection.execute(settings).await?;
+    Ok(connection)
+}
+
+/// Says how many packets it took. After a failure, dropping the connection undoes them all.
+pub async fn write(
+    connection: &mut MySqlConnection,
+    fence: Option<&Fence>,
+    all: &[Rows],
+) -> sqlx::Result<u64> {
+    let (mut packet, mut packets) = (format!("/* {LABEL} */ BEGIN;"), 1);
+    if let Some(values) = fence.map(Fence::values) {
+        packet += &Fence::sql(|place| literal(&values[place]));
+        packet += ";";
+    }
+    for rows in all {
+        let mut rest = rows.values.chunks(rows.width());
+        while rest.len() > 0 {
+            if packet.len() >= PACKET_BYTES {
+                connection.execute(AssertSqlSafe(std::mem::take(&mut packet))).await?;
+                packets += 1;
+            }
+            add_statement(&mut packet, rows, &mut rest);
+        }
+    }
+    connection.execute(AssertSqlSafe(packet + "COMMIT")).await.map(|_| packets)
+}
+
+/// Takes as many rows as fit.
+fn add_statement(packet: &mut String, rows: &Rows, rest: &mut std::slice::Chunks<Value>) {
+    let Rows { action, table, columns, .. } = rows;
+    if matches!(action, Action::Delete | Action::DeleteRanges) {
+        let keys = rest.take(DELETES_PER_STATEMENT);
+        let conditions: Vec<_> =
+            keys.map(|key| rows.condition(|place| literal(&key[place]))).collect();
+        let _ = write!(packet, "DELETE FROM {table} WHERE {};", conditions.join(" OR "));
+        return;
+    }
+    let _ = write!(packet, "INSERT INTO {table} ({}) VALUES", columns.join(","));
+    for row in rest {
+        for (place, value) in row.iter().enumerate() {
+            packet.push(if place == 0 { '(' } else { ',' });
+            add_literal(packet, value);
+        }
+        *packet += "),";
+        if packet.len() >= PACKET_BYTES {
+            break;
+        }
+    }
+    packet.pop();
+    // It would join given rows through a temporary table, so an update is an insert of duplicates.
+    if *action != Action::Insert {
+        *packet += " ON DUPLICATE KEY UPDATE ";
+        *packet += &rows.assignments(|_, name| format!("VALUES({name})"));
+    }
+    packet.push(';');
+}
+
+fn literal(value: &Value) -> String {
+    let mut text = String::new();
+    add_literal(&mut text, value);
+    text
+}
+
+/// Nothing is escaped: text goes as it is only if none of its characters could end a string.
+fn add_literal(sql: &mut String, value: &Value) {
+    let is_plain =
+        |text: &str| text.bytes().all(|byte| byte >= b' ' && byte != b'\'' && byte != b'\\');
+    let bytes = match value {
+        Value::BigInt(Some(number)) => {
+            return write!(sql, "{number}").expect("a string takes any text");
+        }
+        Value::String(Some(text)) if is_plain(text) => return sql.extend(["'", text, "'"]),
+        Value::String(Some(text)) => text.as_bytes(),
+        Value::Bytes(Some(bytes)) => bytes,
+        _ => return sql.push_str("NULL"),
+    };
+    match bytes.len() {
+        ..=HEX_BYTES => sql.extend(["X'", &hex::encode(bytes), "'"]),
+        _ => sql.extend(["FROM_BASE64('", &BASE64_STANDARD.encode(bytes), "')"]),
+    }
+}

@@ -1,0 +1,56 @@
+//! Reads a request's body, within limits on its size, its time and the memory of all together.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use futures::TryStreamExt;
+use http::StatusCode;
+use http_body::Body as _;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
+use tonic::{Code, Status};
+
+use super::error::{HttpError, invalid, refusal};
+
+/// How long a body may take to arrive.
+const BODY_TIME: Duration = Duration::from_secs(60);
+/// Room is taken in steps of this. The first is free, so small calls pass while large ones crowd in.
+const STEP_BYTES: usize = 4 << 10;
+
+/// Reads up to `limit` bytes, taking a permit of `room` for each as they come.
+pub(super) async fn read(
+    body: Body,
+    limit: usize,
+    room: &Semaphore,
+) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), HttpError> {
+    check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)?;
+    let reading = async {
+        let (mut bytes, mut taken) = (Vec::new(), Vec::new());
+        let mut chunks = body.into_data_stream().map_err(|error| invalid(error.to_string()));
+        while let Some(chunk) = chunks.try_next().await? {
+            check_size(bytes.len() + chunk.len(), limit)?;
+            bytes.extend_from_slice(&chunk);
+            while bytes.len() > STEP_BYTES * (taken.len() + 1) {
+                taken.push(room.try_acquire_many(STEP_BYTES as u32).map_err(|_| {
+                    let message = "too many large HTTP requests are under way; try again";
+                    refusal(Code::Unavailable, "OVERLOADED", message)
+                })?);
+            }
+        }
+        Ok((bytes, taken))
+    };
+    timeout(BODY_TIME, reading).await.map_err(|_| {
+        let status = Status::deadline_exceeded("the request's body took over a minute to arrive");
+        HttpError::new(StatusCode::REQUEST_TIMEOUT, status)
+    })?
+}
+
+pub(super) fn check_size(bytes: usize, limit: usize) -> Result<(), HttpError> {
+    if bytes > limit {
+        let status = invalid(format!("a request may take {} MiB", limit >> 20));
+        return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, status));
+    }
+    Ok(())
+}
