@@ -1,11 +1,11 @@
 //! What this node has counted, for the metrics.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
 use crate::model::{
-    Batch, Change, Deadline, Event, FailureReason, Name, Now, Scope, State, Summary,
+    Change, Deadline, Definition, Event, FailureReason, Name, Now, Scope, State, Summary,
 };
 
 /// Upper bounds of the buckets: in seconds for tasks and for commits, and in tasks for commits.
@@ -104,12 +104,7 @@ impl Default for Counters {
 
 impl Counters {
     /// Counts one of this node's own commits, which took `time` to write and sync.
-    pub(super) fn committed(
-        &self,
-        Batch { changes, events, .. }: &Batch,
-        now: Now,
-        time: Duration,
-    ) {
+    pub(super) fn committed(&self, changes: &[Change], now: Now, time: Duration) {
         let mut readings = self.0.lock();
         readings.commit_times.observe(time.as_secs_f64());
         readings.commit_sizes.observe(changes.len() as f64);
@@ -122,7 +117,12 @@ impl Counters {
                 attempts.for_each(|change| kind.count(change, now));
             }
         }
+    }
+
+    /// Counts what a batch did beside its changes.
+    pub(super) fn happened(&self, events: &[(Event, Arc<Definition>)]) {
         for (event, task) in events {
+            let mut readings = self.0.lock();
             let queue = readings.queues.entry(task.placement.queue.clone()).or_default();
             match event {
                 Event::Absorbed => queue.absorbed += 1,

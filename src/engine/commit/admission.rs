@@ -12,7 +12,7 @@ use tokio::{
 
 use super::jobs::{Owed, reply};
 use crate::model::{
-    Core, Draft, Name, Refusal, Task, WaitReason, WhenFull,
+    Core, Draft, Missing, Name, Refusal, Task, WaitReason, WhenFull,
     decide::{
         Halt, Origin,
         submit::{self, Accepted, Full, Need, Stopped},
@@ -21,6 +21,7 @@ use crate::model::{
 
 /// Roughly the most that one commit takes in, so that outcomes never wait long behind submits.
 const BYTES_PER_COMMIT: usize = 1 << 20;
+const LOADED_TOGETHER: usize = 32;
 
 pub struct Submission {
     pub drafts: Vec<Draft>,
@@ -53,6 +54,7 @@ pub struct Submitted {
 struct Waiter {
     submission: Submission,
     full: Full,
+    is_loading: bool,
 }
 
 pub struct Admission {
@@ -126,7 +128,16 @@ impl Admission {
         for names in self.waiting.keys().cloned().collect::<Vec<_>>() {
             for _ in 0..self.waiting[&names].len() {
                 let all = self.waiting.get_mut(&names).expect("they are removed only below");
-                let Some(first) = all.pop_front_if(|first| first.can_move(core)) else { break };
+                if !all.front().is_some_and(|first| first.can_move(core)) {
+                    break;
+                }
+                // It keeps its place while its rows are loaded, and those of the next few with them.
+                if all[0].prepare(core).is_err() {
+                    all.iter().take(LOADED_TOGETHER).for_each(|it| _ = it.prepare(core));
+                    all[0].is_loading = true;
+                    break;
+                }
+                let first = all.pop_front().expect("it was just seen");
                 if !first.submission.reply.is_closed() {
                     self.admit(core, first.submission, true, owed);
                 }
@@ -136,6 +147,10 @@ impl Admission {
     }
 
     pub fn after_load(&mut self, core: &mut Core, owed: &mut Owed) {
+        self.waiting
+            .values_mut()
+            .flat_map(VecDeque::front_mut)
+            .for_each(|it| it.is_loading = false);
         for (submission, has_waited) in std::mem::take(&mut self.lacking).into_iter().rev() {
             match has_waited {
                 true => self.admit(core, submission, true, owed),
@@ -178,7 +193,7 @@ impl Admission {
                     core.metadata.settings(&full.need.queue).and_then(|it| it.when_full);
                 let waits = submission.mode == Mode::Each || when_full == Some(WhenFull::Wait);
                 if waits && (has_waited || submission.move_to(&self.waiting_budget)) {
-                    return self.wait(Waiter { submission, full });
+                    return self.wait(Waiter { submission, full, is_loading: false });
                 } else if !has_waited && full.may_clear {
                     return self.later.push(submission);
                 }
@@ -202,7 +217,11 @@ impl Admission {
 
 impl Waiter {
     fn can_move(&self, core: &Core) -> bool {
-        self.submission.reply.is_closed() || self.full.need.is_met(core)
+        !self.is_loading && (self.submission.reply.is_closed() || self.full.need.is_met(core))
+    }
+
+    fn prepare(&self, core: &mut Core) -> Result<(), Missing> {
+        submit::prepare(core, self.submission.drafts.iter(), &self.submission.by)
     }
 }
 

@@ -5,13 +5,11 @@ use std::collections::VecDeque;
 use foldhash::HashSet;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::loads::DEEP;
 use crate::model::{
     Core, Refusal, WorkerId,
     decide::{Decision, Halt},
 };
-
-/// A job that has waited for this many loads is going through a deep graph.
-const DEEP: u32 = 3;
 
 /// Makes an answer from how things stand when a batch is sealed.
 pub type Reply = Box<dyn FnOnce(&Core) -> Answer + Send>;

@@ -10,6 +10,8 @@ use crate::{
 };
 
 const AT_ONCE: usize = 3;
+/// Work that has waited for this many loads in a row is going through a deep graph.
+pub const DEEP: u32 = 3;
 
 pub struct Loads {
     db: Db,
@@ -18,15 +20,26 @@ pub struct Loads {
     wants: Vec<(Arc<Wants>, u64)>,
     /// Likewise for the wants that have to wait for one of them to end.
     waiting_since: Option<u64>,
+    /// How many loads in a row there have been cascades at.
+    cascade_loads: u32,
 }
 
 impl Loads {
     pub fn new(db: Db) -> Loads {
-        Loads { db, running: JoinSet::new(), wants: Vec::new(), waiting_since: None }
+        Loads {
+            db,
+            running: JoinSet::new(),
+            wants: Vec::new(),
+            waiting_since: None,
+            cascade_loads: 0,
+        }
     }
 
     /// Asks for all that is wanted and not yet on its way.
     pub fn start(&mut self, core: &mut Core, reads_ahead: impl Fn() -> bool) {
+        if core.metadata.cascades.is_empty() {
+            self.cascade_loads = 0;
+        }
         if !core.cache.has_wants() {
             return;
         }
@@ -41,7 +54,9 @@ impl Loads {
             return;
         }
         let (wants, db) = (Arc::new(wants), self.db.clone());
-        let (has_aliases, reads_ahead) = (core.head.has_aliases, reads_ahead());
+        self.cascade_loads += 1;
+        let reads_ahead = self.cascade_loads > DEEP || reads_ahead();
+        let has_aliases = core.head.has_aliases;
         self.wants.push((wants.clone(), since));
         self.running.spawn(async move {
             let found = db.load(&wants, has_aliases, reads_ahead).await;

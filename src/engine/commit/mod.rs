@@ -150,7 +150,7 @@ impl CommitLoop {
             if let Some(sealed) = durable {
                 let took = self.writing.sent.elapsed();
                 self.engine.has_committed.cancel();
-                self.engine.node.counters.committed(&sealed.batch, sealed.now, took);
+                self.engine.node.counters.committed(&sealed.batch.changes, sealed.now, took);
                 self.publish(sealed, true);
             }
             while let Ok(request) = self.inbox.try_recv() {
@@ -293,6 +293,7 @@ impl CommitLoop {
             self.engine.hub.publish(&batch.changes, now.wall);
             self.engine.timers.note(&batch.changes, now);
         }
+        self.engine.node.counters.happened(&batch.events);
         answers.into_iter().for_each(|answer| answer());
         drop(batch);
         self.core.evict(self.loads.horizon(number));

@@ -234,6 +234,10 @@ impl Cache {
         for id in wants.ids.iter().filter(|id| !self.ids.contains_key(*id)).collect::<Vec<_>>() {
             self.name(id.clone(), ids.get(id).copied());
         }
+        // They will be required in their turn, which would be a load for each.
+        let wanted = wants.tasks.iter().chain(&wants.payloads);
+        let parents = wanted.filter_map(|seq| self.slots[seq].task.as_ref()?.definition.parent);
+        self.wants.tasks.extend(parents.filter(|parent| !self.slots.contains_key(parent)));
         loaded.relatives.into_iter().for_each(|page| self.fill_relatives(page));
     }
 }

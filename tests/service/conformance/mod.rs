@@ -95,10 +95,7 @@ pub fn in_queue(queue: &str, spec: TaskSpec) -> TaskSpec {
 
 /// Waits until `/metrics` has a line, given less `taskyard_` and its labels' quotes.
 pub async fn shows_metric(node: &Node, line: &str) {
-    let line = format!("taskyard_{line}");
-    eventually(&line, async || {
-        let page = http_client().get(node.url("/metrics")).send().await.unwrap().text().await;
-        page.unwrap().replace('"', "").lines().any(|found| found == line)
-    })
-    .await
+    let (series, value) = line.rsplit_once(' ').unwrap();
+    eventually(line, async || node.metrics("").await.get(series) == value.parse().ok().as_ref())
+        .await
 }

@@ -118,7 +118,7 @@ async fn a_damaged_or_foreign_file_is_refused_by_name_and_left_as_it_is() {
     app.execute_unprepared("CREATE TABLE orders (id)").await.unwrap();
     app.close().await.unwrap();
     let mut scribbled = sound.clone();
-    scribbled[sound.len() / 3..sound.len() / 2].fill(0xff);
+    scribbled[sound.len() / 3..].fill(0xff);
 
     for (content, cause) in [
         (b"name,age\n".repeat(100), "not a database"),

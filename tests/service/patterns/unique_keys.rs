@@ -164,7 +164,7 @@ async fn an_absorbed_id_names_the_task_in_every_call() {
     let attempt = worker.next().await;
     node.try_upload(&attempt, "f", b"file").await.unwrap();
     worker.finish(&attempt, msg! {"log": "said", "result": {}}).await;
-    assert_eq!(worker.next().await.depends_on, ["real"]);
+    assert_eq!(worker.next().await.depends_on, ["alias"]);
     assert_eq!(
         (node.log("alias", 0).await, node.download("alias", "f").await),
         ("said".into(), b"file".into())
