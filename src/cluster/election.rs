@@ -132,6 +132,8 @@ impl Election {
         let (db, mut changes) = (node.store.db(Purpose::Election), cluster.changes());
         let (mut seen, mut silence, mut read) = (None, Duration::ZERO, Instant::now());
         let mut following: Option<Following> = None;
+        // The term whose trouble has been logged.
+        let mut told = None;
         loop {
             let last = db.last_commit().await.map_err(Refusal::from).and_then(|last| {
                 last.ok_or_else(|| Refusal::DatabaseUnavailable("its tables are not filled".into()))
@@ -175,6 +177,10 @@ impl Election {
                     if is_lasting && self.is_starting() {
                         return Err(fault);
                     }
+                    if is_lasting && told.replace(last.token) != Some(last.token) {
+                        tracing::warn!("{fault}");
+                    }
+                    told = told.filter(|_| cluster.link().is_none());
                     cluster.explain(fault);
                 }
             }
@@ -205,9 +211,7 @@ impl Election {
                     "cannot reach the leader at {address}: {cause}; nodes must reach each other, \
                      and `advertise` on that node says where"
                 ));
-                if report.send_replace(Some((fault.clone(), began))).is_none() {
-                    tracing::warn!("{fault}");
-                }
+                report.send_replace(Some((fault, began)));
                 sleep(POLL / 2).await;
             }
         });

@@ -60,6 +60,13 @@ impl Scan {
         }
         let db = engine.node.store.reader();
         let tags: Vec<Tag> = filters.iter().flat_map(|filter| filter.tags()).collect();
+        if !tags.is_empty() && head.untagged_from.is_some() {
+            let flush = |core: &mut Core| {
+                core.new_tags.flush();
+                Ok(())
+            };
+            engine.decide(flush).await?;
+        }
         let search = if filters.iter().any(|filter| filter.only.is_some()) {
             None
         } else if !tags.is_empty() && !wanted.is_empty() && (is_everything || count > FEW) {

@@ -29,6 +29,9 @@ const WAIT: Duration = Duration::from_secs(1);
 /// How long Redis may take to answer before it counts as away.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Unset if it is too large to fetch.
+type Data = Option<Vec<u8>>;
+
 pub struct RedisList {
     pub name: String,
     client: Client,
@@ -81,8 +84,7 @@ impl RedisList {
     ) -> RedisResult<Option<TakeItemsRequest>> {
         let mut claim = self.call(&CLAIM);
         claim.arg((uuid::Uuid::new_v4().to_string(), self.claim_size, BATCH_BYTES, item::BYTES));
-        let batch: Option<(String, String, Vec<Option<Vec<u8>>>)> =
-            claim.invoke_async(redis).await?;
+        let batch: Option<(String, String, Vec<Data>)> = claim.invoke_async(redis).await?;
         Ok(batch.map(|(list_id, batch_id, items)| TakeItemsRequest {
             list_id,
             batch_id,

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::{
     Alias, AttemptKey, Definition, IndexKey, Instruction, Payload, Seq, State, StreamId, Summary,
-    Task,
+    Tag, Task,
 };
 
 /// What one commit stores beside the metadata's edits, and what follows from it.
 #[derive(Default)]
 pub struct Batch {
     pub changes: Vec<Change>,
+    /// For keys and labels, perhaps of earlier batches' tasks.
+    pub tags: Vec<(Tag, Seq)>,
     pub logs: Vec<LogChunk>,
     pub aliases: Vec<Alias>,
     pub instructions: Vec<(StreamId, Instruction)>,
@@ -57,6 +59,13 @@ pub(super) struct Open {
     pub was_waiting_holder: bool,
     pub has_new_payload: bool,
     pub removed: Option<Arc<Task>>,
+}
+
+impl Batch {
+    /// Whether it has nothing to store.
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.tags.is_empty()
+    }
 }
 
 impl Change {

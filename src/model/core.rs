@@ -13,6 +13,7 @@ use super::{
     batch::{Batch, Open},
     cache::Cache,
     lifecycle::{Circumstances, Damage},
+    new_tags::NewTags,
     scheduler::{Limits, Scheduler},
     sessions::{Session, Sessions},
 };
@@ -26,6 +27,7 @@ pub struct Core {
     pub metadata: Metadata,
     pub sessions: Sessions,
     pub cache: Cache,
+    pub new_tags: NewTags,
     /// The leader's own, for the tasks that no caller submits.
     pub kinds: Arc<Kinds>,
     pub(super) scheduler: Scheduler,
@@ -92,6 +94,7 @@ impl Core {
             metadata,
             sessions,
             cache,
+            new_tags: NewTags::default(),
             kinds,
             scheduler,
             unique,

@@ -71,10 +71,15 @@ impl Tag {
         Tag(task.0)
     }
 
-    /// All of a task's tags.
-    pub fn all(definition: &Definition) -> impl Iterator<Item = Tag> {
-        Tag::for_filters(definition)
-            .chain(definition.dependencies.iter().copied().map(Tag::dependents_of))
+    /// The tags by which a task's parent and dependencies find it.
+    pub fn of_relatives(definition: &Definition) -> impl Iterator<Item = Tag> {
+        let parent = Some(&definition.spec.parent_id).filter(|id| !id.is_empty());
+        let dependencies = definition.dependencies.iter().copied().map(Tag::dependents_of);
+        parent.map(|id| Tag::children_of(id)).into_iter().chain(dependencies)
+    }
+
+    pub fn of_key_and_labels(definition: &Definition) -> impl Iterator<Item = Tag> {
+        Tag::searchable("", &definition.spec.key, &definition.spec.labels)
     }
 
     /// Those of a task's tags that a filter can name.

@@ -54,6 +54,8 @@ pub struct Head {
     pub waiting_holders: u64,
     /// Until an id is first absorbed, no look-up need ask for aliases.
     pub has_aliases: bool,
+    /// From this task on, the tags for keys and labels are yet to be stored.
+    pub untagged_from: Option<Seq>,
 }
 
 /// Which relatives of a task a cascade goes through.

@@ -17,6 +17,7 @@ mod index;
 mod kinds;
 pub mod lifecycle;
 mod metadata;
+mod new_tags;
 mod queue;
 mod rate;
 mod refusal;

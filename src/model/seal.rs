@@ -54,7 +54,7 @@ impl Core {
         batch.aliases.retain(|alias| self.cache.get(alias.task).is_some());
         self.newcomers.clear();
         self.cache.next_batch();
-        Batch { changes, ..batch }
+        Batch { tags: self.new_tags.seal(&changes, &mut self.head), changes, ..batch }
     }
 
     fn count(&mut self, changes: &[Change]) {

@@ -29,7 +29,7 @@ use crate::{
     files::{self, FileStore, FilesError},
     grpc::{Forwarder, Routes, Services, access::Access},
     intake, metrics, migrations,
-    model::Kinds,
+    model::{Kinds, Refusal},
     proto,
     store::{FORMAT, Location, Purpose, Store},
     web::{Listener, NodeDoor},
@@ -89,7 +89,13 @@ pub async fn start(
         }
         Ok::<_, BoxError>(())
     };
-    if let Err(error) = joining.await {
+    let mut changes = cluster.changes();
+    let joined = tokio::select! {
+        joined = joining => joined,
+        // The election has given up, and will say why.
+        _ = changes.wait_for(|it| it.fault == Some(Refusal::ShuttingDown)) => Err("it stopped".into()),
+    };
+    if let Err(error) = joined {
         return Err(parts.stop().await.map_or(failed(error), |cause| in_database(&cause)));
     }
     node.is_serving.send_replace(true);

@@ -6,7 +6,7 @@ use super::{
     rows::{self, Charset},
     write::Rows,
 };
-use crate::model::{Batch, Change, Now, Tag, Task};
+use crate::model::{Batch, Change, Definition, Now, Seq, Tag, Task};
 
 /// No row is in two of these, since one statement may change a row only once.
 pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
@@ -30,10 +30,21 @@ pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
         Rows::delete(&[Status::Seq], seqs(|_| true)),
         Rows::delete(&[log::Column::Seq], seqs(Task::has_log)),
         Rows::delete(&[alias::Column::Seq], seqs(|task| task.status().has_aliases)),
-        Rows::delete(&[tag::Column::Tag, tag::Column::Seq], tags(removed.clone())),
+        Rows::delete(
+            &[tag::Column::Tag, tag::Column::Seq],
+            tags(
+                removed.clone(),
+                |it| Tag::of_relatives(it).chain(Tag::of_key_and_labels(it)),
+                &[],
+            ),
+        ),
         Rows::insert(new.clone().map(spec)),
         Rows::insert(new.clone().map(status)),
-        Rows::insert(tags(new).into_iter().map(|[tag, seq]| tag::Model { tag, seq })),
+        Rows::insert(
+            tags(new, Tag::of_relatives, &batch.tags)
+                .into_iter()
+                .map(|[tag, seq]| tag::Model { tag, seq }),
+        ),
         Rows::insert(aliases),
         Rows::update(updated.clone().filter(|it| it.payload.is_some()).map(spec), &[]),
         Rows::update(
@@ -50,10 +61,14 @@ pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
     all
 }
 
-fn tags<'a>(changes: impl Iterator<Item = &'a Change>) -> Vec<[i64; 2]> {
-    let tags =
-        changes.flat_map(|it| Tag::all(&it.task.definition).map(|tag| [tag.0, it.task.seq.0]));
-    let mut tags: Vec<_> = tags.collect();
+fn tags<'a, T: Iterator<Item = Tag>>(
+    changes: impl Iterator<Item = &'a Change>,
+    of: impl Fn(&'a Definition) -> T,
+    more: &[(Tag, Seq)],
+) -> Vec<[i64; 2]> {
+    let tags = changes.flat_map(|it| of(&it.task.definition).map(|tag| (tag, it.task.seq)));
+    let mut tags: Vec<_> =
+        tags.chain(more.iter().copied()).map(|(tag, seq)| [tag.0, seq.0]).collect();
     tags.sort_unstable();
     tags.dedup();
     tags

@@ -81,6 +81,7 @@ impl CommitHeader {
             seq_lead: head.lead.as_nanos() as u64,
             waiting_holders: head.waiting_holders,
             has_aliases: head.has_aliases,
+            untagged_from: head.untagged_from.map(|seq| seq.0),
             compacted: self.compacted,
             term: self.term,
             address: leadership.address.clone(),
@@ -108,6 +109,7 @@ impl CommitHeader {
                 lead: Duration::from_nanos(it.seq_lead),
                 waiting_holders: it.waiting_holders,
                 has_aliases: it.has_aliases,
+                untagged_from: it.untagged_from.map(Seq),
             },
             leadership: Leadership { address: it.address, has_resigned: it.has_resigned },
             compacted: it.compacted,
@@ -194,7 +196,7 @@ impl Writer {
 
     /// Begins to write at once, and gives itself back when the commit is durable.
     pub fn commit(mut self, commit: Commit) -> JoinHandle<Result<Writer>> {
-        let is_heartbeat = commit.batch.changes.is_empty() && commit.edits.is_empty();
+        let is_heartbeat = commit.batch.is_empty() && commit.edits.is_empty();
         let purpose = if is_heartbeat { Purpose::Election } else { Purpose::Write };
         let Commit { batch, edits: Edits { entries, mut rows }, now, head, leadership } = commit;
         let number = self.last.number + 1;

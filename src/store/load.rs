@@ -14,7 +14,7 @@ use super::{
     db::{Db, Purpose, Result, StoreError, TIMEOUT},
     entities::{tag, task_status as status},
     rows,
-    search::of_tagged_task,
+    search::{Order, Search, of_tagged_task},
     tasks::{Detail, Stored},
 };
 use crate::model::{
@@ -104,6 +104,20 @@ impl Store {
 }
 
 impl Db {
+    /// Works out again the tags that the last leader had yet to store.
+    pub async fn load_untagged(&self, core: &mut Core) -> Result<()> {
+        let mut from = core.head.untagged_from;
+        while let Some(first) = from {
+            let seqs =
+                self.find(&Search::Everywhere, first..Seq::MAX, Order::OldestFirst, 4_000).await?;
+            let mut tasks = self.tasks(&seqs, Detail::Brief).await?;
+            tasks.sort_unstable_by_key(|it| it.task.seq);
+            tasks.iter().for_each(|it| core.new_tags.add(it.task.seq, &it.task.definition));
+            from = seqs.last().map(|last| Seq(last.0 + 1));
+        }
+        Ok(())
+    }
+
     /// With `reads_ahead` it also takes the tasks around one that is wanted, and who their relatives
     /// are. A deep graph is mostly submitted together, so a search through it then takes few rounds.
     pub async fn load(&self, wants: &Wants, has_aliases: bool, reads_ahead: bool) -> Result<Found> {

@@ -19,10 +19,12 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
-use super::{nodes::NodeDoor, router::Port, unsent::Unsent};
+use super::{
+    nodes::NodeDoor,
+    peer::{GREETING, Peer, Unsent},
+    router::Port,
+};
 
-/// How long a new connection may take to send something, or to finish its TLS handshake.
-pub(super) const GREETING: Duration = Duration::from_secs(10);
 /// How long HTTP/1.1 waits for a request's headers. Longer than a load balancer's usual minute, so
 /// that the balancer closes an idle connection first and never sends into one that is closing.
 const NEXT_REQUEST: Duration = Duration::from_secs(75);
@@ -39,15 +41,6 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 /// The first byte of a TLS connection, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 22;
-
-/// One connection, as its requests know it. A WebSocket outlives its HTTP connection, and keeps this.
-pub(super) struct Peer {
-    /// Ends the connection at once.
-    pub(super) cut: CancellationToken,
-    pub(super) unsent: Arc<Mutex<Unsent>>,
-    /// Its place under the limit on connections.
-    _slot: OwnedSemaphorePermit,
-}
 
 /// What all connections share.
 pub(super) struct Connections {

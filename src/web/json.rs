@@ -16,10 +16,9 @@ use tonic::Status;
 use super::{
     body,
     bridge::{self, Bridge, Way},
-    connection::Peer,
     deadline::Deadline,
     error::{HttpError, invalid},
-    unsent::takes_room,
+    peer::{Peer, takes_room},
 };
 use crate::{limits, proto::JSON};
 

@@ -1,6 +1,6 @@
 //! Opens the port, accepts connections up to a limit, and drains them at shutdown.
 
-use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
@@ -10,7 +10,6 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tower::BoxError;
 
 use super::{connection::Connections, guard::Guard, nodes::NodeDoor, router::Port, tls};
 use crate::{client::Transport, config::Config};
@@ -41,16 +40,8 @@ pub enum ListenError {
          add a [tokens.NAME] section to the configuration, or pass --insecure"
     )]
     Unprotected(SocketAddr),
-    /// A certificate or key is missing, malformed, or does not fit the others.
-    #[error("cannot use {} as tls.{setting}: {cause}", path.display())]
-    Tls {
-        /// The key in the `[tls]` section.
-        setting: &'static str,
-        /// The file that it names.
-        path: PathBuf,
-        /// What is wrong with it.
-        cause: BoxError,
-    },
+    #[error(transparent)]
+    Tls(#[from] tls::TlsError),
 }
 
 /// An open port that does not serve yet.

@@ -15,10 +15,10 @@ mod json;
 mod listener;
 mod nodes;
 mod pages;
+mod peer;
 mod release;
 mod router;
 mod tls;
-mod unsent;
 mod websocket;
 
 pub use error::HttpError;

@@ -19,13 +19,12 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::{
     bridge::Bridge,
-    connection::Peer,
     download,
     error::{HttpError, invalid},
     guard::Guard,
-    json, pages, release,
-    unsent::{Replies, takes_room},
-    websocket,
+    json, pages,
+    peer::{Peer, Replies, takes_room},
+    release, websocket,
 };
 use crate::client::Transport;
 

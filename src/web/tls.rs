@@ -1,6 +1,9 @@
 //! TLS for the port, from PEM files.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rustls::{
     RootCertStore, ServerConfig,
@@ -10,11 +13,19 @@ use rustls::{
 };
 use tower::BoxError;
 
-use super::listener::ListenError;
 use crate::config::Tls;
 
+/// A certificate or key is missing, malformed, or does not fit the others.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {} as tls.{setting}: {cause}", path.display())]
+pub struct TlsError {
+    setting: &'static str,
+    path: PathBuf,
+    cause: BoxError,
+}
+
 /// Offers HTTP/2 and HTTP/1.1, and asks for a client certificate if an authority is configured.
-pub(super) fn config(tls: &Tls) -> Result<Arc<ServerConfig>, ListenError> {
+pub(super) fn config(tls: &Tls) -> Result<Arc<ServerConfig>, TlsError> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let chain = load("cert", &tls.cert, certificates)?;
     let clients = match &tls.client_ca {
@@ -35,8 +46,8 @@ fn load<T>(
     setting: &'static str,
     path: &Path,
     read: impl FnOnce(&Path) -> Result<T, BoxError>,
-) -> Result<T, ListenError> {
-    read(path).map_err(|cause| ListenError::Tls { setting, path: path.into(), cause })
+) -> Result<T, TlsError> {
+    read(path).map_err(|cause| TlsError { setting, path: path.into(), cause })
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, BoxError> {

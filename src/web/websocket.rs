@@ -27,9 +27,9 @@ use tonic::{Code, Status};
 
 use super::{
     bridge::{self, Bridge, Way},
-    connection::{GREETING, Peer},
     deadline::Deadline,
     error::{self, HttpError, invalid, refusal},
+    peer::{GREETING, Peer},
 };
 use crate::limits;
 

@@ -132,9 +132,8 @@ async fn a_scrape_says_when_the_database_is_away(db: Database) {
     let node = db.serve("inbox = true").await;
     node.run(TaskSpec::new("echo")).await;
     proxy.cut();
-    eventually("the outage", async || node.metrics("").await["intake_up{source=inbox}"] == 0.)
-        .await;
-    let expected = [("database_up", 0), ("submitted_total{queue=default}", 1)];
+    eventually("the outage", async || node.metrics("").await["database_up"] == 0.).await;
+    let expected = [("intake_up{source=inbox}", 0), ("submitted_total{queue=default}", 1)];
     assert_has(&node.metrics("").await, &expected);
     proxy.restore();
     eventually("the return", async || node.metrics("").await["database_up"] == 1.).await;

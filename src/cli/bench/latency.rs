@@ -9,7 +9,6 @@ use super::{
     load::{self, Tasks},
     rig::{QUEUE, Rig},
     role::{CLOCK, NOOP, microseconds},
-    stall,
 };
 use crate::proto::{
     Filter, ListRequest, Payload, State, SubmitAndWatchRequest, TaskSpec, task::Outcome,
@@ -121,20 +120,4 @@ fn filters(middle: Option<prost_types::Timestamp>) -> [(&'static str, Filter); 1
         ("created_after", Filter { created_after: middle, ..all() }),
         ("created_before", Filter { created_before: middle, ..all() }),
     ]
-}
-
-pub async fn cancel(rig: &Rig<'_>) -> Result<Figures> {
-    const DOOMED: &str = "doomed";
-    let (count, tasks) = (rig.options.tasks(), Tasks::new(rig.options));
-    load::submit(rig, count, |index| tasks.spec(DOOMED, index)).await?;
-    rig.expected.cancelled.set(count);
-
-    let cancel = async {
-        let filter = Filter { kind: Some(DOOMED.into()), ..Filter::default() };
-        let cancelled = rig.client.cancel_matching(filter).await?;
-        ensure!(cancelled == count, "{cancelled} tasks were cancelled, not {count}");
-        Ok(())
-    };
-    let (took, figures) = stall::beside(rig, cancel).await?;
-    Ok(Figures::default().per_second("cancels_per_s", count, took).and(figures))
 }

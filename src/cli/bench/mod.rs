@@ -117,7 +117,7 @@ async fn workload(rig: &Rig<'_>) -> Result<Figures> {
         Workload::Latency => latency::round_trips(rig).await,
         Workload::Wake => latency::wake(rig).await,
         Workload::Queries => latency::queries(rig).await,
-        Workload::Cancel => latency::cancel(rig).await,
+        Workload::Cancel => stall::cancel(rig).await,
         Workload::Group => graphs::group(rig).await,
         Workload::Chain => graphs::chain(rig).await,
         Workload::Backlog => resources::backlog(rig).await,

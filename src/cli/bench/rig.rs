@@ -222,7 +222,7 @@ impl<'a> Rig<'a> {
 
     /// Counts the database's rows in `state`, which must be as `expected` unless some were pruned.
     pub async fn stored(&self, state: State, expected: u64) -> Result<u64> {
-        let stored = store::tasks_in_state(&self.site.database, state).await?;
+        let stored = store::tasks_in_state(&self.site.database, QUEUE, state).await?;
         let was_pruned = self.options.retention.is_some() && state.is_final() && stored < expected;
         ensure!(
             stored == expected || was_pruned,

@@ -23,8 +23,8 @@ use super::{
 use crate::{
     client::wire_duration,
     proto::{
-        Counts, PutScheduleRequest, QueueSettings, Rate, RetryRequest, Schedule, SubmitRequest,
-        TaskSpec, retry_request::Target, task_spec::Expiry,
+        Counts, Filter, PutScheduleRequest, QueueSettings, Rate, RetryRequest, Schedule,
+        SubmitRequest, TaskSpec, retry_request::Target, task_spec::Expiry,
     },
 };
 
@@ -263,4 +263,20 @@ async fn key_rate(rig: &Rig<'_>, count: u64) -> Measured {
         Ok(())
     })
     .await
+}
+
+pub async fn cancel(rig: &Rig<'_>) -> Result<Figures> {
+    const DOOMED: &str = "doomed";
+    let (count, tasks) = (rig.options.tasks(), Tasks::new(rig.options));
+    load::submit(rig, count, |index| tasks.spec(DOOMED, index)).await?;
+    rig.expected.cancelled.set(count);
+
+    let cancel = async {
+        let filter = Filter { kind: Some(DOOMED.into()), ..Filter::default() };
+        let cancelled = rig.client.cancel_matching(filter).await?;
+        ensure!(cancelled == count, "{cancelled} tasks were cancelled, not {count}");
+        Ok(())
+    };
+    let (took, figures) = beside(rig, cancel).await?;
+    Ok(Figures::default().per_second("cancels_per_s", count, took).and(figures))
 }

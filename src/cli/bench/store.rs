@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, ensure};
 use sea_orm::{ConnectionTrait, Database, DatabaseConnection, Statement};
 
-use super::rig::QUEUE;
 use crate::proto::State;
 
 /// Done before any server starts, since one would begin to run and prune what it found.
@@ -22,13 +21,12 @@ pub async fn ensure_empty(url: &str) -> Result<()> {
     Ok(())
 }
 
-/// Counts those of the measured queue.
-pub async fn tasks_in_state(url: &str, state: State) -> Result<u64> {
+pub async fn tasks_in_state(url: &str, queue: &str, state: State) -> Result<u64> {
     // The error of a failed connection may quote the password.
     let database =
         Database::connect(url).await.ok().context("cannot open the database to check it")?;
     let state = state.as_str_name().trim_start_matches("STATE_").to_lowercase();
-    count(database, &format!("taskyard_tasks WHERE state = '{state}' AND queue = '{QUEUE}'")).await
+    count(database, &format!("taskyard_tasks WHERE state = '{state}' AND queue = '{queue}'")).await
 }
 
 async fn count(database: DatabaseConnection, rows: &str) -> Result<u64> {

@@ -42,6 +42,14 @@ impl Job {
         Job::of(Box::new(move |core| decision(core).map(|()| None)))
     }
 
+    /// One that needs no rows.
+    pub fn simple(mut change: impl FnMut(&mut Core) + Send + 'static) -> Job {
+        Job::new(move |core| {
+            change(core);
+            Ok(())
+        })
+    }
+
     pub fn answering<T: Send + 'static, U: Send + 'static>(
         mut decision: impl FnMut(&mut Core) -> Decision<T> + Send + 'static,
         show: impl FnOnce(T, &Core) -> U + Send + 'static,

@@ -30,7 +30,7 @@ use super::{Engine, Result, clock};
 use crate::{
     limits,
     model::{
-        Core, Deadline, Refusal, Time,
+        Batch, Core, Deadline, Refusal, Time,
         decide::{Halt, attempts, cascade, queues, schedules, upkeep, workers},
     },
     store::{Commit, CommitHeader, Damaged, Leadership, Purpose, metadata::Edits},
@@ -39,6 +39,8 @@ use crate::{
 /// How often leases are looked at, and how many of those times make one sweep.
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_PER_SWEEP: u64 = 10;
+/// Freeing more tasks than this takes longer than letting others run first.
+const MANY: usize = 100;
 
 pub enum Request {
     Submit(Submission),
@@ -67,6 +69,8 @@ pub struct CommitLoop {
     is_firing_stalled: bool,
     /// SQLite's file is to be shrunk before the next commit.
     wants_space: bool,
+    /// The last durable batch and its number, until its memory is freed.
+    spent: Option<(u64, Arc<Batch>)>,
     last_tick: Instant,
     ticks: u64,
 }
@@ -102,6 +106,7 @@ impl CommitLoop {
             has_more: true,
             is_firing_stalled: false,
             wants_space: false,
+            spent: None,
             last_tick: Instant::now(),
             ticks: 0,
             engine,
@@ -161,6 +166,14 @@ impl CommitLoop {
                 self.seal();
             }
             self.loads.start(&mut self.core, || self.jobs.is_deep());
+            if let Some((number, spent)) = self.spent.take() {
+                // Freeing memory waits until the answers and the next write are on their way.
+                if spent.changes.len() > MANY {
+                    tokio::task::yield_now().await;
+                }
+                drop(spent);
+                self.core.evict(self.loads.horizon(number));
+            }
         }
         Ok(())
     }
@@ -228,6 +241,7 @@ impl CommitLoop {
         self.ticks += 1;
         if self.ticks.is_multiple_of(TICKS_PER_SWEEP) {
             upkeep::sweep(&mut self.core);
+            self.core.new_tags.flush();
             self.admission.turn_away();
             self.wants_space = !self.engine.node.store.is_shared();
         }
@@ -270,7 +284,7 @@ impl CommitLoop {
             // After a failure, to find out whether it has passed.
             false => !self.engine.has_committed.is_cancelled() && self.ticks >= TICKS_PER_SWEEP,
         };
-        if is_needed || !batch.changes.is_empty() || !edits.is_empty() {
+        if is_needed || !batch.is_empty() || !edits.is_empty() {
             self.writing.commit(Commit { batch, edits, now, head: core.head, leadership }, sealed);
         } else {
             self.publish(sealed, false);
@@ -295,8 +309,9 @@ impl CommitLoop {
         }
         self.engine.node.counters.happened(&batch.events);
         answers.into_iter().for_each(|answer| answer());
-        drop(batch);
-        self.core.evict(self.loads.horizon(number));
+        if was_written || self.spent.is_none() {
+            self.spent = Some((number, batch));
+        }
     }
 
     /// When there is next something to do, if nothing arrives.

@@ -34,6 +34,8 @@ pub async fn take_over(
         let (metadata, logged) = own.store.db(Purpose::Load).metadata(last.compacted).await?;
         let mut core = Core::new((last.head, metadata), token, own.kinds.clone(), own.describe);
         let damaged = own.store.load_unfinished(&mut core).await?;
+        own.store.db(Purpose::Load).load_untagged(&mut core).await?;
+        core.new_tags.gathers = !own.store.is_shared();
         Result::Ok((core, logged, damaged))
     }));
     let loaded = loop {

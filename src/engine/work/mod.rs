@@ -59,7 +59,10 @@ pub async fn serve(
         let end = listen(&own, &link, messages, by).await;
         let (Connection { worker, stream, .. }, (left, leaving)) = (&*link, oneshot::channel());
         let (worker, stream) = (*worker, *stream);
-        let leave = move |core: &mut Core| Ok(workers::disconnect(core, worker, stream));
+        let leave = move |core: &mut Core| {
+            workers::disconnect(core, worker, stream);
+            Ok(())
+        };
         send(&own, &link, Job::answering(leave, |(), _| (), left));
         // Its last reports are answered before the stream ends.
         let left = leaving.await.map_err(|_| own.cause());
@@ -92,7 +95,7 @@ async fn listen(
                 Some(Ok(message)) => {
                     connection.heard.store(true, Relaxed);
                     if message.drain && !std::mem::replace(&mut is_draining, true) {
-                        send(engine, connection, Job::new(move |core| Ok(workers::drain(core, worker, stream))));
+                        send(engine, connection, Job::simple(move |core| workers::drain(core, worker, stream)));
                     }
                     (pacer.pass(message.reports), None)
                 }
@@ -141,8 +144,8 @@ fn speak(
             let (instructions, weight) = outbox.take();
             if connection.note_sent(weight) {
                 let own = connection.clone();
-                let resume = move |core: &mut Core| Ok(workers::set_backed_up(core, own.worker, own.stream, own.is_backed_up()));
-                send(&engine, &connection, Job::new(resume));
+                let resume = move |core: &mut Core| workers::set_backed_up(core, own.worker, own.stream, own.is_backed_up());
+                send(&engine, &connection, Job::simple(resume));
             }
             if !instructions.is_empty() || next_heartbeat <= Instant::now() {
                 next_heartbeat = Instant::now() + heartbeat;

@@ -43,7 +43,9 @@ impl Connection {
 }
 
 #[derive(Default)]
-pub struct Streams(Mutex<HashMap<StreamId, (Arc<Connection>, mpsc::UnboundedSender<Item>)>>);
+pub struct Streams(Mutex<HashMap<StreamId, Open>>);
+
+type Open = (Arc<Connection>, mpsc::UnboundedSender<Item>);
 
 impl Streams {
     pub(super) fn open(

@@ -131,7 +131,8 @@ impl Cache {
 
     /// Asks for all that are absent, and not only for the first.
     pub fn require_all(&mut self, seqs: impl IntoIterator<Item = Seq>) -> Result<(), Missing> {
-        seqs.into_iter().fold(Ok(()), |all, seq| self.require(seq).and(all))
+        let missing = seqs.into_iter().filter(|seq| self.require(*seq).is_err()).count();
+        if missing == 0 { Ok(()) } else { Err(Missing) }
     }
 
     /// A task that has been required, if it exists.

@@ -35,6 +35,9 @@ pub struct Check {
     pub dependencies: Vec<Seq>,
 }
 
+/// Which descendants to count, and which dependencies to note.
+type Interests<'a> = (&'a dyn Fn(&Task) -> bool, &'a dyn Fn(Seq) -> bool);
+
 fn in_use(root: &Task, problem: &str) -> Halt {
     Refusal::TaskInUse(format!("task {:?} {problem}", root.id())).into()
 }
@@ -57,7 +60,7 @@ impl Check {
         &mut self,
         core: &mut Core,
         terms: &Terms,
-        (counted, watched): (&dyn Fn(&Task) -> bool, &dyn Fn(Seq) -> bool),
+        (counted, watched): Interests,
         effort: &mut usize,
     ) -> Decision<()> {
         let root = core.task(self.root).clone();
@@ -104,7 +107,7 @@ impl Check {
         root: &Task,
         (seq, relation, after): (Seq, Relation, Seq),
         terms: &Terms,
-        (counted, watched): (&dyn Fn(&Task) -> bool, &dyn Fn(Seq) -> bool),
+        (counted, watched): Interests,
     ) -> Decision<usize> {
         let Some(task) = core.cache.task(seq)? else { return Ok(0) };
         let (relatives, next) = match relation {

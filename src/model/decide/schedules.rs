@@ -154,7 +154,8 @@ fn fire_on_time(
         Ok(calendar) => calendar,
         Err(refusal) => {
             set_next(core, name, None);
-            return Ok(note_problem(core, name, refusal.to_string()));
+            note_problem(core, name, refusal.to_string());
+            return Ok(());
         }
     };
     let is_missed = |due: Time| due < resumed && now.since(due) > PUNCTUAL;
@@ -185,7 +186,8 @@ fn fire_on_time(
     };
     set_next(core, name, following);
     core.metadata.firings.open(name.clone()).latest_due = firings.latest_due.max(due);
-    Ok(note_problem(core, name, problem))
+    note_problem(core, name, problem);
+    Ok(())
 }
 
 fn note_problem(core: &mut Core, name: &Name, problem: String) {

@@ -3,6 +3,7 @@
 //! The statements are made from the entities' columns. They go straight to each database's driver, in
 //! the shape that is quickest there, since this is where nearly all of the service's time goes.
 
+mod column;
 mod mysql;
 mod postgres;
 mod sqlite;
@@ -15,6 +16,7 @@ use sea_orm::{
 };
 use tokio::task::JoinHandle;
 
+use self::column::{Cell, Column};
 use super::{
     connect::Store,
     db::{Result, StoreError, TIMEOUT},
@@ -54,8 +56,8 @@ pub struct Rows {
     action: Action,
     table: &'static str,
     columns: Vec<&'static str>,
-    /// Row after row.
-    values: Vec<Value>,
+    values: Vec<Column>,
+    count: usize,
 }
 
 /// A commit's own row, which goes in only if the one before it has this token.
@@ -85,7 +87,7 @@ impl Rows {
     ) -> Rows {
         let (mut models, table) =
             (models.into_iter().peekable(), M::Entity::default().table_name());
-        let mut rows = Rows { action, table, columns: Vec::new(), values: Vec::new() };
+        let mut rows = Rows { action, table, columns: Vec::new(), values: Vec::new(), count: 0 };
         if models.peek().is_none() {
             return rows;
         }
@@ -94,8 +96,7 @@ impl Rows {
         rows.columns = columns.iter().map(IdenStatic::as_str).collect();
         for model in models {
             let mut model = model.into_active_model();
-            rows.values
-                .extend(columns.iter().filter_map(|column| model.take(*column).into_value()));
+            rows.push(columns.iter().filter_map(|column| model.take(*column).into_value()));
         }
         rows
     }
@@ -104,7 +105,7 @@ impl Rows {
         columns: &[C; N],
         keys: impl IntoIterator<Item = [T; N]>,
     ) -> Rows {
-        Rows::of_keys(Action::Delete, columns, keys.into_iter().flatten())
+        Rows::of_keys(Action::Delete, columns, keys)
     }
 
     /// Each range has one more value than there are columns.
@@ -112,31 +113,39 @@ impl Rows {
         columns: &[C],
         ranges: impl IntoIterator<Item = [i64; N]>,
     ) -> Rows {
-        Rows::of_keys(Action::DeleteRanges, columns, ranges.into_iter().flatten())
+        Rows::of_keys(Action::DeleteRanges, columns, ranges)
     }
 
-    fn of_keys<C: ColumnTrait>(
+    fn of_keys<C: ColumnTrait, T: Into<Value>, const N: usize>(
         action: Action,
         columns: &[C],
-        values: impl Iterator<Item = impl Into<Value>>,
+        keys: impl IntoIterator<Item = [T; N]>,
     ) -> Rows {
-        let values: Vec<Value> = values.map(Into::into).collect();
-        let table = C::EntityName::default().table_name();
-        Rows { action, table, columns: columns.iter().map(IdenStatic::as_str).collect(), values }
+        let (table, columns) =
+            (C::EntityName::default().table_name(), columns.iter().map(IdenStatic::as_str));
+        let mut rows =
+            Rows { action, table, columns: columns.collect(), values: Vec::new(), count: 0 };
+        keys.into_iter().for_each(|key| rows.push(key.into_iter().map(Into::into)));
+        rows
     }
 
-    /// How many values each row has.
-    fn width(&self) -> usize {
-        self.columns.len() + usize::from(self.action == Action::DeleteRanges)
+    fn push(&mut self, row: impl Iterator<Item = Value>) {
+        for (place, value) in row.enumerate() {
+            if self.count == 0 {
+                self.values.push(Column::like(&value));
+            }
+            self.values[place].set(self.count, Cell::from(&value));
+        }
+        self.count += 1;
+    }
+
+    /// The columns in which any row has a value, each with its place.
+    fn used(&self) -> Vec<(usize, &Column)> {
+        self.values.iter().enumerate().filter(|(_, column)| column.bytes() > 0).collect()
     }
 
     fn bytes(&self) -> usize {
-        let bytes = |value: &Value| match value {
-            Value::String(Some(text)) => 8 + text.len(),
-            Value::Bytes(Some(bytes)) => 8 + bytes.len(),
-            _ => 8,
-        };
-        self.values.iter().map(bytes).sum()
+        self.values.iter().map(Column::bytes).sum()
     }
 
     /// `a = x, b = y` for every column but the key, where `value` gives each by its place and name.
@@ -212,7 +221,7 @@ impl Connection {
         rows: impl FnOnce() -> Vec<Rows> + Send + 'static,
         then: impl FnOnce(Result<(Connection, u64)>) -> T + Send + 'static,
     ) -> JoinHandle<T> {
-        let rows = || rows().into_iter().filter(|rows| !rows.values.is_empty()).collect::<Vec<_>>();
+        let rows = || rows().into_iter().filter(|rows| rows.count > 0).collect::<Vec<_>>();
         if self.store.is_shared() {
             return tokio::spawn(async move {
                 let written = self.write_to_server(fence.as_ref(), &rows()).await;

@@ -1,12 +1,11 @@
 //! MySQL takes several statements in one packet, but only as text. A large write takes several packets.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::Range};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use sea_orm::Value;
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, mysql::MySqlConnectOptions};
 
-use super::{Action, Fence, LABEL, Rows};
+use super::{Action, Cell, Fence, LABEL, Rows};
 
 /// With the largest row after it, a packet stays under the 4 MB that the least generous servers allow.
 const PACKET_BYTES: usize = 900 << 10;
@@ -33,12 +32,12 @@ pub async fn write(
 ) -> sqlx::Result<u64> {
     let (mut packet, mut packets) = (format!("/* {LABEL} */ BEGIN;"), 1);
     if let Some(values) = fence.map(Fence::values) {
-        packet += &Fence::sql(|place| literal(&values[place]));
+        packet += &Fence::sql(|place| literal(Cell::from(&values[place])));
         packet += ";";
     }
     for rows in all {
-        let mut rest = rows.values.chunks(rows.width());
-        while rest.len() > 0 {
+        let mut rest = 0..rows.count;
+        while !rest.is_empty() {
             if packet.len() >= PACKET_BYTES {
                 connection.execute(AssertSqlSafe(std::mem::take(&mut packet))).await?;
                 packets += 1;
@@ -50,20 +49,22 @@ pub async fn write(
 }
 
 /// Takes as many rows as fit.
-fn add_statement(packet: &mut String, rows: &Rows, rest: &mut std::slice::Chunks<Value>) {
+fn add_statement(packet: &mut String, rows: &Rows, rest: &mut Range<usize>) {
     let Rows { action, table, columns, .. } = rows;
     if matches!(action, Action::Delete | Action::DeleteRanges) {
         let keys = rest.take(DELETES_PER_STATEMENT);
         let conditions: Vec<_> =
-            keys.map(|key| rows.condition(|place| literal(&key[place]))).collect();
+            keys.map(|row| rows.condition(|place| literal(rows.values[place].get(row)))).collect();
         let _ = write!(packet, "DELETE FROM {table} WHERE {};", conditions.join(" OR "));
         return;
     }
-    let _ = write!(packet, "INSERT INTO {table} ({}) VALUES", columns.join(","));
+    let used = rows.used();
+    let names: Vec<_> = used.iter().map(|(place, _)| columns[*place]).collect();
+    let _ = write!(packet, "INSERT INTO {table} ({}) VALUES", names.join(","));
     for row in rest {
-        for (place, value) in row.iter().enumerate() {
+        for &(place, column) in &used {
             packet.push(if place == 0 { '(' } else { ',' });
-            add_literal(packet, value);
+            add_literal(packet, column.get(row));
         }
         *packet += "),";
         if packet.len() >= PACKET_BYTES {
@@ -74,29 +75,35 @@ fn add_statement(packet: &mut String, rows: &Rows, rest: &mut std::slice::Chunks
     // It would join given rows through a temporary table, so an update is an insert of duplicates.
     if *action != Action::Insert {
         *packet += " ON DUPLICATE KEY UPDATE ";
-        *packet += &rows.assignments(|_, name| format!("VALUES({name})"));
+        *packet += &rows.assignments(|_, name| match names.contains(&name) {
+            true => format!("VALUES({name})"),
+            false => "NULL".to_owned(),
+        });
     }
     packet.push(';');
 }
 
-fn literal(value: &Value) -> String {
+fn literal(value: Cell) -> String {
     let mut text = String::new();
     add_literal(&mut text, value);
     text
 }
 
 /// Nothing is escaped: text goes as it is only if none of its characters could end a string.
-fn add_literal(sql: &mut String, value: &Value) {
-    let is_plain =
-        |text: &str| text.bytes().all(|byte| byte >= b' ' && byte != b'\'' && byte != b'\\');
+fn add_literal(sql: &mut String, value: Cell) {
+    let is_plain = |text: &str| {
+        !text
+            .bytes()
+            .fold(false, |odd, byte| odd | (byte < b' ') | (byte == b'\'') | (byte == b'\\'))
+    };
     let bytes = match value {
-        Value::BigInt(Some(number)) => {
+        Cell::Integer(number) => {
             return write!(sql, "{number}").expect("a string takes any text");
         }
-        Value::String(Some(text)) if is_plain(text) => return sql.extend(["'", text, "'"]),
-        Value::String(Some(text)) => text.as_bytes(),
-        Value::Bytes(Some(bytes)) => bytes,
-        _ => return sql.push_str("NULL"),
+        Cell::Text(text) if is_plain(text) => return sql.extend(["'", text, "'"]),
+        Cell::Text(text) => text.as_bytes(),
+        Cell::Bytes(bytes) => bytes,
+        Cell::Null => return sql.push_str("NULL"),
     };
     match bytes.len() {
         ..=HEX_BYTES => sql.extend(["X'", &hex::encode(bytes), "'"]),

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use sea_orm::Value;
 use sqlx::{Arguments, AssertSqlSafe, PgConnection, postgres::PgArguments};
 
-use super::{Action, Fence, LABEL, Rows};
+use super::{Action, Column, Fence, LABEL, Rows};
 
 pub async fn write(
     connection: &mut PgConnection,
@@ -49,11 +49,10 @@ fn part(
     rows @ Rows { action, table, columns, .. }: &Rows,
     arguments: &mut PgArguments,
 ) -> sqlx::Result<String> {
-    // Arrays that stood in a FROM clause would first be copied to a table.
+    // Arrays that stood in a FROM clause would first be copied to a table. Short ones are padded with nulls.
     let mut given = Vec::new();
-    for place in 0..rows.width() {
-        add_array(rows.values[place..].iter().step_by(rows.width()), arguments)
-            .map_err(sqlx::Error::Encode)?;
+    for (place, column) in rows.values.iter().enumerate() {
+        add_array(column, arguments).map_err(sqlx::Error::Encode)?;
         given.push(format!("unnest(${}) AS value{place}", arguments.len()));
     }
     let (given, key) = (format!("SELECT {}", given.join(", ")), columns[0]);
@@ -75,21 +74,14 @@ fn part(
     })
 }
 
-fn add_array<'a>(
-    values: impl Iterator<Item = &'a Value> + Clone,
-    arguments: &mut PgArguments,
-) -> Result<(), sqlx::error::BoxDynError> {
-    macro_rules! add {
-        ($variant:ident, $read:expr) => {
-            arguments.add(Vec::from_iter(values.map(|value| match value {
-                Value::$variant(Some(value)) => Some($read(value)),
-                _ => None,
-            })))
-        };
-    }
-    match values.clone().next() {
-        Some(Value::String(_)) => add!(String, String::as_str),
-        Some(Value::Bytes(_)) => add!(Bytes, Vec::as_slice),
-        _ => add!(BigInt, i64::clone),
+fn add_array(column: &Column, arguments: &mut PgArguments) -> Result<(), sqlx::error::BoxDynError> {
+    match column {
+        Column::Integers(all) => arguments.add(all),
+        Column::Texts(buffer, all) => {
+            arguments.add(Vec::from_iter(all.iter().map(|it| Some(&buffer[it.clone()?]))))
+        }
+        Column::Bytes(buffer, all) => {
+            arguments.add(Vec::from_iter(all.iter().map(|it| Some(&buffer[it.clone()?]))))
+        }
     }
 }

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use rusqlite::{
-    Connection, Transaction, TransactionBehavior,
+    Connection, ToSql, Transaction, TransactionBehavior, params_from_iter,
     types::{ToSqlOutput, ValueRef},
 };
-use sea_orm::Value;
 
-use super::{Action, Fence, Rows};
+use super::{Action, Cell, Fence, Rows};
 use crate::store::db::{Result, TIMEOUT};
 
 /// Unused pages that are kept for new rows, beside a quarter of the file, and the most freed at once.
@@ -31,10 +30,11 @@ pub fn write(connection: &mut Connection, fence: Option<&Fence>, all: &[Rows]) -
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     if let Some(fence) = fence {
         let values = fence.values();
-        run(&transaction, &Fence::sql(parameter), &values, values.len())?;
+        let values = params_from_iter(values.iter().map(Cell::from));
+        transaction.prepare_cached(&Fence::sql(parameter))?.execute(values)?;
     }
     for rows in all {
-        run(&transaction, &sql(rows), &rows.values, rows.width())?;
+        run(&transaction, rows)?;
     }
     Ok(transaction.commit()?)
 }
@@ -66,26 +66,30 @@ fn sql(rows @ Rows { action, table, columns, .. }: &Rows) -> String {
     }
 }
 
-fn run(transaction: &Transaction, sql: &str, values: &[Value], width: usize) -> Result<()> {
-    let mut statement = transaction.prepare_cached(sql)?;
-    let mut before: &[Value] = &[];
-    for row in values.chunks(width) {
-        // A value stays bound, and neighbours mostly share most of theirs.
-        for (place, value) in
-            row.iter().enumerate().filter(|(place, it)| before.get(*place) != Some(it))
-        {
-            let value = match value {
-                Value::BigInt(Some(number)) => ValueRef::Integer(*number),
-                Value::String(Some(text)) => ValueRef::Text(text.as_bytes()),
-                Value::Bytes(Some(bytes)) => ValueRef::Blob(bytes),
-                _ => ValueRef::Null,
-            };
-            statement.raw_bind_parameter(place + 1, ToSqlOutput::Borrowed(value))?;
+fn run(transaction: &Transaction, rows: &Rows) -> Result<()> {
+    let mut statement = transaction.prepare_cached(&sql(rows))?;
+    // A parameter starts as null and stays as it was bound, and neighbours share most of their values.
+    let mut columns: Vec<_> = rows.used().into_iter().map(|column| (column, Cell::Null)).collect();
+    for row in 0..rows.count {
+        for ((place, column), bound) in &mut columns {
+            if std::mem::replace(bound, column.get(row)) != *bound {
+                statement.raw_bind_parameter(*place + 1, *bound)?;
+            }
         }
         statement.raw_execute()?;
-        before = row;
     }
     Ok(())
+}
+
+impl ToSql for Cell<'_> {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(ToSqlOutput::Borrowed(match *self {
+            Cell::Null => ValueRef::Null,
+            Cell::Integer(number) => ValueRef::Integer(number),
+            Cell::Text(text) => ValueRef::Text(text.as_bytes()),
+            Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+        }))
+    }
 }
 
 pub fn reclaim_space(connection: &Connection) -> Result<()> {

@@ -118,3 +118,19 @@ async fn only_a_full_list_has_payloads_and_its_pages_fit_a_message(db: Database)
         full.into_iter().all(|task| result(&task) == text && task.spec.unwrap().payload.is_some())
     );
 }
+
+on_every_database!(keys_and_labels_are_found_at_once_after_a_delete_and_after_a_crash);
+async fn keys_and_labels_are_found_at_once_after_a_delete_and_after_a_crash(db: Database) {
+    // Enough at once for their index entries to be kept back and stored later.
+    let tasks = |key: &str| vec![msg! {"kind": "idle", "key": key, "labels": {"of": key}}; 100];
+    let mut node = db.serve("").await;
+    node.batch(tasks("first")).await;
+    assert_eq!(node.list(msg! {"key": "first"}).await.len(), 100);
+
+    let removed = node.batch(tasks("second")).await.remove(0);
+    node.cancel(&removed).await;
+    node.try_delete(msg! {"id": removed}).await.unwrap();
+    node.restart().await;
+    assert_eq!(node.list(msg! {"labels": {"of": "second"}}).await.len(), 99);
+    assert_eq!(db.count("taskyard_tag").await, 2 * 199);
+}

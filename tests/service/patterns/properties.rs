@@ -152,7 +152,12 @@ async fn the_five_promises_of_the_patterns_hold_in_a_random_history(db: Database
     let mut worker = nodes[0].worker("job", 9).await;
     let mut crashed = false;
 
-    for step in 0..STEPS {
+    for step in 0.. {
+        // On a slow machine more tasks expire, and it takes longer to have tried everything.
+        if step >= STEPS && crashed && history.absorbed > 0 && !history.rounds.is_empty() {
+            break;
+        }
+        assert!(step < 5 * STEPS, "the history tried too little");
         let node = Api::clone(nodes.choose(&mut history.random).unwrap());
         match history.random.random_range(0..10) {
             0..5 => history.submit(&node).await,
@@ -199,8 +204,4 @@ async fn the_five_promises_of_the_patterns_hold_in_a_random_history(db: Database
     history.a_spawns_children_exist_all_or_none_once(&all);
     history.an_ordered_key_never_overtakes(&all);
     history.nothing_starts_after_its_expiry(&all);
-    assert!(
-        crashed && history.absorbed > 0 && !history.rounds.is_empty(),
-        "the history tried too little"
-    );
 }

@@ -64,7 +64,7 @@ on_every_database!(a_relative_in_another_queue_is_hidden_from_a_token_that_lacks
 async fn a_relative_in_another_queue_is_hidden_from_a_token_that_lacks_it(db: Database) {
     load(&db).await;
     let token = "[tokens]\nfar = { secret = 'far', roles = ['read'], queues = ['elsewhere'] }";
-    let node = db.serve(&format!("{CONFIG}{token}")).await;
+    let node = db.serve(&format!("{CONFIG}[queues.elsewhere]\n{token}")).await;
     let spec = node.with_token("far").get("far-child").await.spec.unwrap();
     assert_eq!((&*spec.parent_id, spec.depends_on.len()), ("", 0));
 }

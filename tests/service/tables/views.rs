@@ -270,19 +270,20 @@ async fn every_byte_of_a_payload_and_a_result_comes_back(db: Database) {
     }
 }
 
-on_every_database!(times_and_numbers_that_no_column_holds_come_back_exactly);
-async fn times_and_numbers_that_no_column_holds_come_back_exactly(db: Database) {
+on_every_database!(the_finest_times_and_largest_numbers_come_back_exactly);
+async fn the_finest_times_and_largest_numbers_come_back_exactly(db: Database) {
     let mut node = db.serve("").await;
     let spec = msg! {"id": "a", "kind": "job", "run_time": "2001-02-03T04:05:06.123456789Z"};
     node.submit(spec).await;
     let mut worker = node.worker("job", 1).await;
     let attempt = worker.next().await;
-    let progress: Progress = msg! {"done": u64::MAX.to_string(), "message": "\0"};
+    let progress: Progress = msg! {"done": i64::MAX.to_string(), "message": "\0"};
     worker.report(&attempt, Report { progress: Some(progress.clone()), ..msg! {} });
     let task = node.wait_for("a", |task| task.progress.is_some()).await;
     node.restart().await;
     let stored = node.get("a").await;
     assert_eq!((stored.spec, stored.progress), (task.spec, Some(progress)));
+    assert_task(&db, "a", &[("progress_done", &i64::MAX.to_string())]).await;
 }
 
 on_databases!(a_latin1_database_takes_any_text: postgres Postgres);

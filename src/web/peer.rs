@@ -1,4 +1,5 @@
-//! Bounds the memory of the large replies that their callers have yet to take.
+//! One connection as its requests know it, which bounds the memory of the large replies that callers have
+//! yet to take.
 //!
 //! Only calls that read take room, since they can safely be refused and made again. Nothing can take
 //! back what HTTP has been given to send, so a caller who sits on room that others need loses its
@@ -17,13 +18,15 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Frame;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, body::Body};
 
-use super::{connection::Peer, error::refusal};
+use super::error::refusal;
 use crate::budget;
 
+/// How long a new connection may take to send something, or to finish its TLS handshake.
+pub(super) const GREETING: Duration = Duration::from_secs(10);
 /// How long a reply may stay unsent while there is no room for others.
 const GRACE: Duration = Duration::from_secs(5);
 /// A stream makes nothing more until a frame of this size has been written.
@@ -35,6 +38,15 @@ pub(super) fn takes_room(method: &str) -> bool {
     ["Get", "List", "Watch", "Wait", "Read", "SubmitAndWatch"]
         .iter()
         .any(|verb| method.starts_with(verb))
+}
+
+/// One connection, as its requests know it. A WebSocket outlives its HTTP connection, and keeps this.
+pub(super) struct Peer {
+    /// Ends the connection at once.
+    pub(super) cut: CancellationToken,
+    pub(super) unsent: Arc<Mutex<Unsent>>,
+    /// Its place under the limit on connections.
+    pub(super) _slot: OwnedSemaphorePermit,
 }
 
 #[derive(Default)]
