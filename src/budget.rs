@@ -7,6 +7,8 @@
 pub const REQUESTS: usize = 48 << 20;
 /// Likewise in streams of submits, which keep theirs for as long as they wait for a full queue.
 pub const STREAMED_REQUESTS: usize = 48 << 20;
+/// Copies of large requests that were forwarded, in case their leader goes.
+pub const FORWARDED: usize = 32 << 20;
 /// Large JSON requests being read.
 pub const JSON_REQUESTS: usize = 32 << 20;
 /// Uploads from remote workers.

@@ -27,10 +27,7 @@ mod timers;
 pub mod watch;
 pub mod work;
 
-use std::{
-    ops::Deref,
-    sync::{Arc, OnceLock},
-};
+use std::{ops::Deref, sync::Arc};
 
 pub use clock::Clock;
 use parking_lot::Mutex;
@@ -86,7 +83,7 @@ pub struct Term {
     pub has_committed: CancellationToken,
     /// Cancelled when it takes no more requests, which ends every stream and wait.
     pub ended: CancellationToken,
-    cause: OnceLock<Refusal>,
+    cause: Mutex<Option<Refusal>>,
     /// Until when no other node can have taken over.
     sure_until: Mutex<Instant>,
     streams: Streams,
@@ -130,7 +127,7 @@ impl Engine {
             hub: Hub::default(),
             has_committed: CancellationToken::new(),
             ended: CancellationToken::new(),
-            cause: OnceLock::new(),
+            cause: Mutex::new(None),
             sure_until: Mutex::new(Instant::now()),
             streams: Streams::default(),
             timers: Timers::default(),
@@ -173,16 +170,11 @@ impl Engine {
         self.cause()
     }
 
-    fn end(&self, cause: Refusal) {
-        self.cause.get_or_init(|| cause);
-        self.ended.cancel();
-    }
-
     /// Why it no longer answers.
     pub fn cause(&self) -> Refusal {
         self.cause
-            .get()
-            .cloned()
+            .lock()
+            .clone()
             .unwrap_or_else(|| Refusal::DatabaseUnavailable("a commit failed".into()))
     }
 

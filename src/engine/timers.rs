@@ -103,8 +103,14 @@ async fn wake_some(engine: &Engine, cursors: &[(IndexKey, TimeCursor)], round: u
         let ahead = page.get(passed).map(|(time, seq)| (*time, Seq(seq.0 - 1)));
         next.extend(ahead.or(page.get(limit - 1).copied()).map(|cursor| (*key, cursor)));
     }
-    if !due.is_empty() {
-        engine.decide(move |core| Ok(upkeep::wake(core, &due)?)).await?;
+    let is_any = !due.is_empty();
+    let wake = move |core: &mut Core| {
+        upkeep::wake(core, &due)?;
+        Ok(core.now.wall < now.wall || core.now.steady < now.steady)
+    };
+    // If the clock has gone back meanwhile, some were not due after all.
+    if is_any && engine.decide(wake).await? {
+        next = cursors.to_vec();
     }
     next.into_iter().for_each(|(key, cursor)| engine.timers.lower(key, cursor, round));
     Ok(())

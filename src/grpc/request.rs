@@ -72,9 +72,8 @@ impl Call {
 
     /// Gives the call's task at this place an id, if it has none.
     pub fn identify(&self, place: usize, draft: Draft) -> Draft {
-        const PLACES: u128 = limits::BATCH_TASKS.next_power_of_two() as u128;
         let Some((id, origin)) = self.call_id else { return draft.identified() };
-        draft.or_id(|| Uuid::from_u128(id.as_u128() / PLACES * PLACES + place as u128), origin)
+        draft.or_id(|| Uuid::from_u128(id.as_u128() + place as u128), origin)
     }
 }
 

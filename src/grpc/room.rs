@@ -78,7 +78,11 @@ struct Incoming {
     share: Option<Arc<OwnedSemaphorePermit>>,
 }
 
-/// It keeps its room for as long as it is itself kept, as on its way to the leader.
+/// A message that keeps its room for as long as it is itself kept, as on its way to the leader.
+pub fn holding(message: Vec<u8>, share: Option<Arc<OwnedSemaphorePermit>>) -> Bytes {
+    Bytes::from_owner(Admitted { message, _share: share })
+}
+
 struct Admitted {
     message: Vec<u8>,
     _share: Option<Arc<OwnedSemaphorePermit>>,
@@ -101,7 +105,7 @@ impl Incoming {
                     // Boxed, so that the many calls that never come here stay small.
                     let message = Box::pin(self.message_in_time()).await?;
                     shape::check(path.path(), &message[HEADER..]).map_err(mid_request)?;
-                    yield Bytes::from_owner(Admitted { message, _share: self.share.clone() });
+                    yield holding(message, self.share.clone());
                 }
             }
         }

@@ -66,7 +66,7 @@ impl Routes {
         Transport::new(tower::service_fn(move |request: Request<Body>| {
             let span = tracing::info_span!(
                 "rpc",
-                otel.name = &request.uri().path()[1..],
+                otel.name = request.uri().path().trim_start_matches('/'),
                 otel.kind = "server"
             );
             let traceparent =

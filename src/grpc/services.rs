@@ -100,7 +100,10 @@ impl Services {
             if let Some(envelope) = Envelope::read(request.headers()) {
                 request.extensions_mut().insert(envelope);
             }
-            let span = tracing::info_span!("forwarded", otel.name = &request.uri().path()[1..]);
+            let span = tracing::info_span!(
+                "forwarded",
+                otel.name = request.uri().path().trim_start_matches('/')
+            );
             let traceparent = request.headers().get("traceparent").and_then(|it| it.to_str().ok());
             traceparent.inspect(|traceparent| trace::continue_from(&span, traceparent));
             services.clone().answer(request).instrument(span)

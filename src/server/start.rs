@@ -54,7 +54,7 @@ pub async fn start(
     let (access, identity) = secrets(&node.store, &config).await.map_err(|it| in_database(&it))?;
 
     let cluster = Cluster::new(node.clone());
-    let forwarder = Forwarder { cluster: cluster.clone() };
+    let forwarder = Forwarder::new(cluster.clone());
     let services = Services::new(access.clone(), forwarder.clone());
     let routes = Routes::new(services.clone());
     let door = identity.as_ref().map(|it| NodeDoor {

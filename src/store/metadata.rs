@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use prost::Message;
 use sea_orm::{
-    ColumnTrait, EntityTrait, JoinType, QueryFilter, QueryOrder, QuerySelect, RelationTrait,
+    ColumnTrait, DbErr, EntityTrait, JoinType, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
+    RelationTrait,
 };
 
 use super::{
@@ -128,6 +129,23 @@ fn queue_row(name: String, queue: &Queue) -> queue::Model {
 }
 
 impl Db {
+    /// In pages, since there may be one for each of millions of keys, and a query has a time limit.
+    async fn metadata_entries(&self) -> std::result::Result<Vec<metadata::Model>, DbErr> {
+        const PAGE: usize = 50_000;
+        let (mut entries, name): (Vec<metadata::Model>, _) = (Vec::new(), metadata::Column::Name);
+        loop {
+            let after = entries.last().map(|last| name.gt(last.name.clone()));
+            let select =
+                metadata::Entity::find().apply_if(after, QueryFilter::filter).order_by_asc(name);
+            let page = select.limit(PAGE as u64).all(self).await?;
+            let is_last = page.len() < PAGE;
+            entries.extend(page);
+            if is_last {
+                return Ok(entries);
+            }
+        }
+    }
+
     /// All the metadata, and the edits of the commits after `compacted`, which only those commits have.
     /// What is damaged is named in the log, and left out or made safe.
     pub async fn metadata(&self, compacted: i64) -> Result<(Metadata, Vec<Edit>)> {
@@ -136,7 +154,7 @@ impl Db {
             .filter(commit::Column::Edits.is_not_null())
             .order_by_asc(commit::Column::Number);
         let (entries, logged, queues, schedules, firings) = futures::try_join!(
-            metadata::Entity::find().all(self),
+            self.metadata_entries(),
             logged.into_tuple::<Vec<u8>>().all(self),
             queue::Entity::find().all(self),
             schedule::Entity::find().all(self),

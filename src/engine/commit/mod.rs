@@ -67,6 +67,10 @@ pub struct CommitLoop {
     has_more: bool,
     /// Schedules are due, but lack rows.
     is_firing_stalled: bool,
+    /// Leases have run out, and their attempts lack rows.
+    is_dismissing: bool,
+    /// The next batch sweeps, as each does for as long as that finds much.
+    is_sweeping: bool,
     /// SQLite's file is to be shrunk before the next commit.
     wants_space: bool,
     /// The last durable batch and its number, until its memory is freed.
@@ -105,6 +109,8 @@ impl CommitLoop {
             resumed: None,
             has_more: true,
             is_firing_stalled: false,
+            is_dismissing: false,
+            is_sweeping: false,
             wants_space: false,
             spent: None,
             last_tick: Instant::now(),
@@ -126,7 +132,9 @@ impl CommitLoop {
             Ok(Err(refusal)) => refusal,
             Err(_) => Refusal::DatabaseUnavailable("a commit panicked".into()),
         };
-        self.engine.end(cause);
+        // Even after a resignation, since what is left unanswered may have been stored.
+        *self.engine.cause.lock() = Some(cause);
+        self.engine.ended.cancel();
         self.engine.streams.clear();
     }
 
@@ -194,7 +202,8 @@ impl CommitLoop {
                 _ => self.owed.replies.push(reply),
             },
             Request::Resign => {
-                self.engine.end(Refusal::ShuttingDown);
+                *self.engine.cause.lock() = Some(Refusal::ShuttingDown);
+                self.engine.ended.cancel();
                 self.inbox.close();
                 self.is_resigning = true;
             }
@@ -220,6 +229,8 @@ impl CommitLoop {
         self.jobs.run(core, &mut self.owed);
         if has_rows {
             self.admission.after_load(core, &mut self.owed);
+            self.is_dismissing =
+                self.is_dismissing && workers::age_leases(core, Duration::ZERO).is_err();
         }
         self.admission.admit_fresh(core, &mut self.owed);
         if self.admission.next_deadline().is_some_and(|deadline| deadline <= Instant::now()) {
@@ -237,10 +248,10 @@ impl CommitLoop {
         for (worker, stream) in self.engine.streams.take_heard() {
             workers::hear(&mut self.core, worker, stream);
         }
-        workers::age_leases(&mut self.core, elapsed);
+        self.is_dismissing = workers::age_leases(&mut self.core, elapsed).is_err();
         self.ticks += 1;
         if self.ticks.is_multiple_of(TICKS_PER_SWEEP) {
-            upkeep::sweep(&mut self.core);
+            (self.is_sweeping, self.has_more) = (true, true);
             self.core.new_tags.flush();
             self.admission.turn_away();
             self.wants_space = !self.engine.node.store.is_shared();
@@ -256,11 +267,13 @@ impl CommitLoop {
         let is_serving = *node.is_serving.borrow();
         let resumed = is_serving.then(|| *self.resumed.get_or_insert(core.now.wall));
         let fired = resumed.map_or(Ok(()), |resumed| schedules::fire_due(core, resumed));
+        self.is_sweeping = self.is_sweeping && upkeep::sweep(core);
         let has_cascades = cascade::run(core);
         self.admission.admit_waiting(core, &mut self.owed);
         let has_starts = !self.is_resigning && attempts::dispatch(core);
         self.is_firing_stalled = fired == Err(Halt::Missing);
         self.has_more = fired == Err(Halt::Later)
+            || self.is_sweeping
             || has_cascades
             || has_starts
             || self.admission.can_move(core);

@@ -26,6 +26,7 @@ use super::{
     Engine, Result,
     commit::{Job, Request},
 };
+use crate::budget;
 use crate::model::{
     Core, Instruction, Kinds, Refusal, Scope, State, Time, Worker, WorkerId,
     decide::{
@@ -87,6 +88,8 @@ async fn listen(
 ) -> Result<()> {
     let (worker, stream) = (connection.worker, connection.stream);
     let (mut pacer, mut is_draining) = (Pacer::default(), false);
+    // What it will be told of the outcomes that it has sent since it last kept up with its replies.
+    let mut owed = 0;
     let mut ended = std::pin::pin!(engine.ended.cancelled());
     loop {
         let release = pacer.next_release();
@@ -106,6 +109,13 @@ async fn listen(
             }
             () = &mut ended => return Err(engine.cause()),
         };
+        let endings = reports.iter().filter(|report| report.ending.is_some());
+        owed += endings.map(|report| 64 + report.attempt_id.len()).sum::<usize>();
+        if !connection.is_backed_up() {
+            owed = 0;
+        } else if owed > budget::COMMANDS {
+            return Err(Refusal::invalid("reports", "keep coming, though no reply is read"));
+        }
         if !reports.is_empty() {
             let share = engine.command_share(reports.iter().map(pacer::weight).sum()).await;
             let by = by.clone();

@@ -9,7 +9,10 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, request::Parts};
 use http_body_util::{BodyExt, Full};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 use tonic::{Code, Status, body::Body};
 use tower::service_fn;
 
@@ -17,10 +20,11 @@ use self::method::{Resume, Shape};
 use super::{
     access::Caller,
     request::Envelope,
+    room,
     status::{reason, unreadable},
 };
 use crate::{
-    budget::SMALL_MESSAGE,
+    budget::{self, SMALL_MESSAGE},
     client::Transport,
     cluster::{Cluster, Link, Traffic, proto::leader_service_client::LeaderServiceClient},
     convert::grpc_timeout,
@@ -38,6 +42,8 @@ const PASSED: [&str; 4] = ["content-type", "grpc-encoding", "grpc-accept-encodin
 #[derive(Clone)]
 pub struct Forwarder {
     pub cluster: Arc<Cluster>,
+    /// A permit for each byte of [`budget::FORWARDED`].
+    copies: Arc<Semaphore>,
 }
 
 /// A call, less its body, that can be sent more than once.
@@ -57,6 +63,21 @@ enum Failed {
 }
 
 impl Forwarder {
+    pub fn new(cluster: Arc<Cluster>) -> Forwarder {
+        Forwarder { cluster, copies: Arc::new(Semaphore::new(budget::FORWARDED)) }
+    }
+
+    /// A copy of a request, for sending it again. A large one must not keep its share of the room for
+    /// arriving requests, and on the leader it would count twice.
+    fn keep(&self, message: &Bytes, link: &Link) -> Option<Bytes> {
+        if message.len() <= SMALL_MESSAGE {
+            return Some(message.clone());
+        }
+        let copies = link.engine().is_none().then(|| self.copies.clone())?;
+        let share = copies.try_acquire_many_owned(message.len() as u32).ok()?;
+        Some(room::holding(message.to_vec(), Some(share.into())))
+    }
+
     /// For this node's own calls, made with a caller's rights.
     pub fn client(&self, caller: Arc<Caller>) -> LeaderServiceClient<Transport> {
         let forwarder = self.clone();
@@ -81,7 +102,7 @@ impl Forwarder {
         if shape == Shape::TwoWay {
             return streams::two_way(call, body).await;
         }
-        let mut message = body.collect().await.map_err(|it| unreadable(&it))?.to_bytes();
+        let mut message = only_message(body).await?;
         let mut resume = Resume::new(&call, &message);
         let traffic = if shape == Shape::Watch { Traffic::Watches } else { Traffic::Calls };
         if shape == Shape::Watch {
@@ -90,10 +111,9 @@ impl Forwarder {
         let mut repeats = 0;
         loop {
             let link = self.cluster.wait_for_link(false).await?;
-            // The leader has its own budget for large requests, and a copy would count twice.
-            let is_kept =
-                link.engine().is_none() || message.len() <= SMALL_MESSAGE || shape == Shape::Watch;
-            let sent = if is_kept { message.clone() } else { std::mem::take(&mut message) };
+            let copy = self.keep(&message, &link);
+            let is_kept = copy.is_some();
+            let sent = std::mem::replace(&mut message, copy.unwrap_or_default());
             let answer = match call.send(&link, whole(sent), traffic).await {
                 Ok(response) if shape == Shape::Watch => {
                     return Ok(
@@ -168,6 +188,20 @@ impl Outgoing {
             None => Ok(response),
         }
     }
+}
+
+/// The request of a call that takes one. Messages come whole, and a second would be held with no bound.
+async fn only_message(mut body: Body) -> Result<Bytes, Refusal> {
+    let mut message = Bytes::new();
+    while let Some(frame) = body.frame().await {
+        let data = frame.map_err(|status| unreadable(&status))?.into_data().unwrap_or_default();
+        if message.is_empty() {
+            message = data;
+        } else if !data.is_empty() {
+            return Err(Refusal::invalid("request", "is more than one message"));
+        }
+    }
+    Ok(message)
 }
 
 fn whole(message: Bytes) -> Body {

@@ -69,7 +69,8 @@ impl Control {
         if self.verb == Verb::Cancel && task.can_cancel() && !self.dry_run {
             cascade::prepare(core, &task)?;
         }
-        let mut check = self.pending.pop_front().and_then(|(_, check)| check);
+        let mut check =
+            self.pending.pop_front().and_then(|(seq, it)| it.filter(|_| seq == task.seq));
         let applied = self.apply(core, &task, &mut check, &mut 0);
         self.pending.push_front((task.seq, check));
         applied?;

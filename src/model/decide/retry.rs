@@ -8,6 +8,9 @@ use crate::model::{
     lifecycle::Round,
 };
 
+/// A task's dependencies are reopened in one commit with it, so there must be an end to them.
+const MOST_REOPENED: usize = 50_000;
+
 /// What one Retry touches.
 #[derive(Default)]
 pub struct Reach {
@@ -159,6 +162,12 @@ impl Search<'_> {
         let (mut next, mut children_seen) = (0, 0);
         while let Some(&seq) = self.reach.reopened.get(next) {
             next += 1;
+            if self.reach.reopened.len() > MOST_REOPENED {
+                let problem = format!(
+                    "needs over {MOST_REOPENED} failed tasks to run again; retry earlier ones first"
+                );
+                return Err(Refusal::invalid("id", problem).into());
+            }
             let task = self.core.task(seq).clone();
             let mut below = task.definition.dependencies.clone();
             if !self.require_dependencies(&task) {

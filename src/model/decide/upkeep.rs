@@ -25,9 +25,10 @@ pub fn set_aside(core: &mut Core, seq: Seq, damage: &Damage) -> Result<(), Missi
     Ok(())
 }
 
-/// Drops some of the records that time has made pointless.
-pub fn sweep(core: &mut Core) {
+/// Drops some of the records that time has made pointless. Returns true if there may be many more.
+pub fn sweep(core: &mut Core) -> bool {
     let (metadata, now) = (&mut core.metadata, core.now.steady);
+    let before = metadata.rates.len() + metadata.holds.len();
     for id @ (queue, key) in &metadata.rates.next_page(SWEPT_AT_ONCE) {
         let own = metadata.settings(queue).and_then(|settings| settings.rate);
         let rate = if key.is_empty() { own } else { metadata.key_limits(queue, key).rate };
@@ -45,6 +46,7 @@ pub fn sweep(core: &mut Core) {
             metadata.pools.remove(&queue);
         }
     }
+    before - metadata.rates.len() - metadata.holds.len() > SWEPT_AT_ONCE / 4
 }
 
 /// When, on the steady clock, a queue must next be looked at.

@@ -117,7 +117,7 @@ pub fn hear(core: &mut Core, id: WorkerId, stream: StreamId) {
 }
 
 /// Counts time in which the leader was listening against every lease, and ends those that run out.
-pub fn age_leases(core: &mut Core, elapsed: Duration) {
+pub fn age_leases(core: &mut Core, elapsed: Duration) -> Result<(), Missing> {
     let mut lapsed = Vec::new();
     for (id, session) in core.sessions.iter_mut().filter(|(_, session)| !session.has_lapsed) {
         if session.silence >= session.worker.lease {
@@ -125,8 +125,7 @@ pub fn age_leases(core: &mut Core, elapsed: Duration) {
         }
         session.silence += elapsed;
     }
-    // What lacks rows is tried again at the next call.
-    let _ = dismiss(core, lapsed, "its worker's lease ran out");
+    dismiss(core, lapsed, "its worker's lease ran out")
 }
 
 /// Ends the attempts of the workers inside a server that is known to have died.

@@ -109,3 +109,28 @@ async fn an_attempt_that_will_not_stop_ends_anyway_and_frees_one_slot(db: Databa
     let counts = msg! {"cancelled": 1, "failed": 1, "running": 2, "queued": 3};
     assert_eq!(node.queue("default").await.counts, Some(counts));
 }
+
+#[tokio::test]
+async fn a_lease_runs_out_on_a_busy_server_though_the_tasks_parent_has_finished() {
+    let config = "lease = '1s'\n[queues.other]\n[tokens]\nall = { secret = 'all', roles = ['admin'] }\n\
+                  own = { secret = 'own', roles = ['admin'], queues = ['default'] }";
+    let node = Database::sqlite().serve(config).await;
+    let all = node.with_token("all");
+    let child = msg! {
+        "id": "child", "kind": "job", "queue": "other", "parent_id": "g", "retry": {"max_attempts": 1},
+    };
+    all.batch([msg! {"id": "g", "kind": "group"}, child]).await;
+    let mut worker = all.worker("job", 1).await;
+    worker.next().await;
+    node.with_token("own").cancel("g").await;
+    worker.silence();
+    let busy = async {
+        loop {
+            all.submit(msg! {"kind": "idle"}).await;
+        }
+    };
+    tokio::select! {
+        task = all.finished("child") => assert_eq!(failure(&task).reason(), FailureReason::WorkerLost),
+        _ = busy => {}
+    }
+}

@@ -182,3 +182,15 @@ async fn values_that_only_binary_protobuf_can_carry_are_refused() {
     invalid(node.try_update_queue(request).await, "when_full");
     invalid(node.try_list(msg! {"filter": {"labels": labels(1000)}}).await, "labels");
 }
+
+#[tokio::test]
+async fn a_call_that_takes_one_message_is_refused_a_stream_of_them() {
+    let node = Database::sqlite().serve("").await;
+    let mut raw = tonic::client::Grpc::new(node.channel.clone());
+    raw.ready().await.unwrap();
+    let endless = futures::stream::repeat(GetRequest { id: "x".repeat(10_000), wait: None });
+    let path = "/taskyard.v1.TaskService/Get".parse().unwrap();
+    let codec = tonic_prost::ProstCodec::<GetRequest, GetResponse>::default();
+    let reply = raw.client_streaming(tonic::Request::new(endless), path, codec);
+    invalid(within("a refusal", reply).await, "request");
+}
