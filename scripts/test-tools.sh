@@ -33,7 +33,7 @@ install_from_pypi() {
 }
 
 mkdir -p "$tools/bin"
-install_from_debian chromium curl faketime mariadb-server openssl pgbouncer postgresql python3-venv redis-server strace
+install_from_debian chromium curl faketime firefox-esr mariadb-server nginx openssl pgbouncer postgresql python3-venv redis-server strace
 install_from_conda_forge buf buf
 install_from_conda_forge grpcurl grpcurl
 install_from_conda_forge mysql-server mysqld

@@ -56,6 +56,7 @@ pub fn link_claim(bytes: &[u8]) -> Option<(Time, model::Filter)> {
         created_after: it.created_after.map(Time),
         created_before: it.created_before.map(Time),
         only: it.only.map(Seq),
+        ..model::Filter::default()
     };
     Some((Time(expires), filter))
 }

@@ -11,8 +11,8 @@ use super::views;
 use crate::{
     migrations::applied,
     store::entities::{
-        alias, commit, firing, inbox, log, metadata, queue, schedule, secret, tag, task_spec,
-        task_status,
+        alias, commit, firing, history, inbox, log, metadata, queue, schedule, secret, tag,
+        task_spec, task_status,
     },
 };
 
@@ -54,6 +54,7 @@ pub fn statements(backend: DbBackend) -> Vec<String> {
         table(backend, queue::Entity, []),
         table(backend, schedule::Entity, []),
         table(backend, firing::Entity, []),
+        table(backend, history::Entity, []),
         table(backend, metadata::Entity, []),
         table(backend, commit::Entity, []),
         table(backend, secret::Entity, []),
@@ -64,6 +65,11 @@ pub fn statements(backend: DbBackend) -> Vec<String> {
     if backend == DbBackend::Postgres {
         // Every update adds an entry for its row, and room for that saves splitting each page.
         statements.push("ALTER INDEX taskyard_task_status_pkey SET (fillfactor = 45)".into());
+        // A service may have only a few keys, and one of them nearly all its tasks. Knowing that, the
+        // planner would look for a rare key's tasks by going through them all.
+        statements.push(
+            "ALTER TABLE taskyard_task_status ALTER index_key SET (n_distinct = 10000)".into(),
+        );
         statements.push(REVOKE.into());
     }
     statements

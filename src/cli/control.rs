@@ -42,8 +42,12 @@ fn required(flags: FilterFlags) -> Result<Filter> {
         filter != Filter::default(),
         "give a task's id, or a filter such as --label or --state"
     );
-    // These would match every task that has no key, or no parent.
-    for (flag, value) in [("--key", &filter.key), ("--parent", &filter.parent_id)] {
+    // These would match every task that has no key, no parent or no dependency.
+    for (flag, value) in [
+        ("--key", &filter.key),
+        ("--parent", &filter.parent_id),
+        ("--depends-on", &filter.depends_on),
+    ] {
         ensure!(value.as_deref() != Some(""), "{flag} is empty; is a variable unset?");
     }
     Ok(filter)
@@ -54,12 +58,30 @@ fn state_line(task: &Task) -> Result<()> {
 }
 
 /// Says what became of a task that was named, or else how many changed.
-fn report([verb, done]: [&str; 2], dry_run: bool, count: u64, task: Option<&Task>) -> Result<()> {
+fn report(
+    [verb, done]: [&str; 2],
+    dry_run: bool,
+    [count, relatives, spared]: [u64; 3],
+    task: Option<&Task>,
+) -> Result<()> {
+    let mut others = String::new();
+    if relatives > 0 {
+        others += &format!(
+            ", with {relatives} related {}",
+            if relatives == 1 { "task" } else { "tasks" }
+        );
+    }
+    if spared > 0 {
+        others +=
+            &format!(", sparing {spared} that {}", if spared == 1 { "matches" } else { "match" });
+    }
     match task {
-        _ if dry_run => output::line(format_args!("would {verb} {}", view::tasks(count))),
-        Some(task) if count > 0 => state_line(task),
+        _ if dry_run => output::line(format_args!("would {verb} {}{others}", view::tasks(count))),
+        Some(task) if count > 0 => {
+            output::line(format_args!("{} {}{others}", task.id, view::state(task)))
+        }
         Some(task) => output::line(format_args!("{} {}, unchanged", task.id, view::state(task))),
-        None => output::line(format_args!("{done} {}", view::tasks(count))),
+        None => output::line(format_args!("{done} {}{others}", view::tasks(count))),
     }
 }
 
@@ -125,7 +147,12 @@ impl Update {
         for target in self.tasks.targets(Target::Id, Target::Filter)? {
             let request = UpdateRequest { target: Some(target), dry_run, priority, run_time };
             session.show(session.client.tasks().update(request).await?.get_ref(), |reply| {
-                report(["update", "updated"], dry_run, reply.count, reply.task.as_ref())
+                report(
+                    ["update", "updated"],
+                    dry_run,
+                    [reply.count, 0, reply.spared],
+                    reply.task.as_ref(),
+                )
             })?;
         }
         Ok(())
@@ -159,7 +186,12 @@ pub async fn cancel(
 ) -> Result<()> {
     let request = CancelRequest { target: Some(target), dry_run };
     session.show(session.client.tasks().cancel(request).await?.get_ref(), |reply| {
-        report(["cancel", "cancelled"], dry_run, reply.count, reply.task.as_ref())
+        report(
+            ["cancel", "cancelled"],
+            dry_run,
+            [reply.count, reply.relatives, reply.spared],
+            reply.task.as_ref(),
+        )
     })
 }
 
@@ -189,7 +221,12 @@ impl Retry {
         for target in self.tasks.targets(Target::Id, Target::Filter)? {
             let request = RetryRequest { target: Some(target), dry_run, payload: payload.clone() };
             session.show(session.client.tasks().retry(request).await?.get_ref(), |reply| {
-                report(["retry", "retried"], dry_run, reply.count, reply.task.as_ref())
+                report(
+                    ["retry", "retried"],
+                    dry_run,
+                    [reply.count, reply.relatives, reply.spared],
+                    reply.task.as_ref(),
+                )
             })?;
         }
         Ok(())
@@ -212,7 +249,12 @@ impl Delete {
         for target in self.tasks.targets(Target::Id, Target::Filter)? {
             let request = DeleteRequest { target: Some(target), dry_run };
             session.show(session.client.tasks().delete(request).await?.get_ref(), |reply| {
-                report(["delete", "deleted"], dry_run, reply.count, None)
+                report(
+                    ["delete", "deleted"],
+                    dry_run,
+                    [reply.count, reply.relatives, reply.spared],
+                    None,
+                )
             })?;
         }
         Ok(())

@@ -7,7 +7,10 @@ use clap::{
 use prost_types::Timestamp;
 
 use super::parse;
-use crate::proto::{Filter, State};
+use crate::{
+    model,
+    proto::{FailureReason, Filter, State},
+};
 
 #[derive(Args)]
 #[command(about = None, long_about = None, next_help_heading = "Filter")]
@@ -38,6 +41,30 @@ pub struct FilterFlags {
     /// Submitted before this time
     #[arg(long, value_name = "TIME", value_parser = parse::time)]
     created_before: Option<Timestamp>,
+    /// Finished after this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    ended_after: Option<Timestamp>,
+    /// Finished before this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    ended_before: Option<Timestamp>,
+    /// Depending on this task
+    #[arg(long, value_name = "ID", value_parser = parse::line)]
+    depends_on: Option<String>,
+    /// Failed or cancelled for this reason
+    #[arg(long, value_name = "REASON")]
+    #[arg(value_parser = PossibleValuesParser::new(model::FailureReason::ALL.map(|(_, name)| name)).map(reason))]
+    failure_reason: Option<FailureReason>,
+    /// With this text in the failure's message
+    #[arg(long, value_name = "TEXT", value_parser = parse::line, allow_hyphen_values = true)]
+    failure_contains: Option<String>,
+    /// In this group of `taskyard failures`
+    #[arg(long, value_name = "NAME", value_parser = parse::line)]
+    failure_group: Option<String>,
+}
+
+fn reason(name: String) -> FailureReason {
+    FailureReason::from_str_name(&format!("FAILURE_REASON_{}", name.to_uppercase()))
+        .unwrap_or_default()
 }
 
 impl From<FilterFlags> for Filter {
@@ -51,6 +78,12 @@ impl From<FilterFlags> for Filter {
             parent_id: flags.parent,
             created_after: flags.created_after,
             created_before: flags.created_before,
+            ended_after: flags.ended_after,
+            ended_before: flags.ended_before,
+            depends_on: flags.depends_on,
+            failure_reason: flags.failure_reason.map(i32::from),
+            failure_contains: flags.failure_contains,
+            failure_group: flags.failure_group,
         }
     }
 }

@@ -198,7 +198,8 @@ impl List {
         let request =
             ListRequest { page_size, full: self.full, ..Filter::from(self.filter).into() };
         let mut tasks = pin!(session.client.list(request));
-        let header = ["ID", "KIND", "QUEUE", "STATE", "PROGRESS", "CREATED", "TOOK", "TITLE"];
+        let header =
+            ["ID", "KIND", "QUEUE", "STATE", "PROGRESS", "CREATED", "TOOK", "TITLE", "CAUSE"];
         let mut pages = tasks.as_mut().take(limit).try_chunks(if session.json { 1 } else { PAGE });
         let mut shown = 0;
         while let Some(page) = pages.try_next().await.map_err(|error| error.1)? {
@@ -214,8 +215,14 @@ impl List {
     }
 }
 
-fn task_row(task: &Task) -> [String; 8] {
+fn task_row(task: &Task) -> [String; 9] {
     let spec = view::spec(task);
+    let cause = match &task.outcome {
+        Some(Outcome::Failure(failure)) if task.state() == State::Failed => {
+            view::headline(&view::failure(failure))
+        }
+        _ => String::new(),
+    };
     [
         task.id.clone(),
         spec.kind.clone(),
@@ -225,5 +232,6 @@ fn task_row(task: &Task) -> [String; 8] {
         view::time(task.create_time),
         view::duration(task.run_duration),
         spec.title.clone(),
+        cause,
     ]
 }

@@ -19,7 +19,7 @@ impl Workers {
             let page = session.client.workers().list_workers(request).await?.into_inner();
             Ok((page.workers, page.next_page_token))
         });
-        let header = ["NAME", "KINDS", "QUEUES", "RUNNING", "LAST SEEN"];
+        let header = ["NAME", "KINDS", "QUEUES", "RUNNING", "LAST SEEN", "STATUS"];
         session.show_all(&workers.await?, header, |worker| {
             [
                 worker.name.clone(),
@@ -27,6 +27,12 @@ impl Workers {
                 if worker.queues.is_empty() { "any".into() } else { worker.queues.join(", ") },
                 format!("{}/{}", worker.running, worker.slots),
                 view::time(worker.last_seen_time),
+                match (worker.disconnected, worker.draining) {
+                    (true, _) => "disconnected",
+                    (false, true) => "draining",
+                    (false, false) => "serving",
+                }
+                .into(),
             ]
         })
     }

@@ -5,8 +5,10 @@ mod bench;
 mod control;
 mod copy;
 mod download;
+mod failures;
 mod filter;
 mod follow;
+mod history;
 mod inspect;
 mod key;
 mod lines;
@@ -43,7 +45,7 @@ use self::session::Remote;
 Examples:
   taskyard serve
   taskyard submit sleep '{\"seconds\": 3}' --watch
-  taskyard list --state failed
+  taskyard failures
   taskyard queue set exports --concurrency 5
 
 `taskyard COMMAND --help` has more."
@@ -65,6 +67,10 @@ enum Command {
     Get(Remote<inspect::Get>),
     /// List tasks, newest first
     List(Remote<inspect::List>),
+    /// Count failed tasks by their cause
+    Failures(Remote<failures::Failures>),
+    /// Show how many tasks finished, and how long they waited and ran, period by period
+    History(Remote<history::History>),
     /// Follow a task to its end and print its result; exits 0 only if it succeeded
     Watch(Remote<follow::Watch>),
     /// Print a task's log
@@ -132,6 +138,8 @@ fn run(command: Command) -> Result<()> {
         Command::Submit(call) => call.run(submit::Submit::run),
         Command::Get(call) => call.run(inspect::Get::run),
         Command::List(call) => call.run(inspect::List::run),
+        Command::Failures(call) => call.run(failures::Failures::run),
+        Command::History(call) => call.run(history::History::run),
         Command::Watch(call) => call.run(follow::Watch::run),
         Command::Logs(call) => call.run(follow::Logs::run),
         Command::Download(call) => call.run(download::Download::run),

@@ -9,8 +9,9 @@ use tonic::Response;
 
 use super::{Client, Error, Transport, retry::ended_early};
 use crate::proto::{
-    Filter, GetRequest, ListRequest, ReadLogRequest, ReadLogResponse, State, Task, WatchRequest,
-    task::Outcome, task_service_client::TaskServiceClient,
+    Filter, GetRequest, GroupBy, ListRequest, ReadLogRequest, ReadLogResponse, State,
+    SummarizeRequest, SummarizeResponse, Task, WatchRequest, task::Outcome,
+    task_service_client::TaskServiceClient,
 };
 
 impl Client {
@@ -135,6 +136,15 @@ impl Client {
                 }
             }
         })
+    }
+}
+
+impl Client {
+    /// Counts the tasks that match, and gives their 50 largest groups.
+    pub async fn summarize(&self, filter: Filter, by: GroupBy) -> Result<SummarizeResponse, Error> {
+        let request = SummarizeRequest { filter: Some(filter), group_by: by.into(), limit: 0 };
+        self.repeat(request, |mut tasks, request| async move { tasks.summarize(request).await })
+            .await
     }
 }
 

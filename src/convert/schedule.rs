@@ -51,6 +51,7 @@ pub fn schedule_reply(ScheduleView { schedule, firings }: ScheduleView) -> proto
         status: status as i32,
         status_message: status_message.to_owned(),
         last_task_id: firings.last_id.to_string(),
+        declared: schedule.from_file.is_some() && !schedule.is_undeclared,
         last_outcome: firings.last_outcome.map_or(0, |state| state as i32),
     }
 }

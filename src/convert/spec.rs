@@ -10,7 +10,9 @@ use super::{
 };
 use crate::{
     limits,
-    model::{Draft, Filter, Payload, Refusal, RetryPolicy, Spec, State, Unique, When},
+    model::{
+        Draft, FailureReason, Filter, Payload, Refusal, RetryPolicy, Spec, State, Unique, When,
+    },
     proto::{self, payload::Body, task_spec},
 };
 
@@ -174,7 +176,18 @@ pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
         let state = State::ALL.into_iter().find(|state| *state as i32 == *number);
         state.ok_or_else(|| Refusal::invalid("filter.states", format!("{number} is not a state")))
     };
-    Ok(Filter {
+    let reason = |number: i32| {
+        let problem =
+            || Refusal::invalid("filter.failure_reason", format!("{number} is not a reason"));
+        FailureReason::numbered(number).ok_or_else(problem)
+    };
+    let mut filter = Filter {
+        failure_reason: filter.failure_reason.map(reason).transpose()?,
+        failure_contains: filter.failure_contains,
+        failure_group: filter.failure_group,
+        ended_after: time("filter.ended_after", filter.ended_after)?,
+        ended_before: time("filter.ended_before", filter.ended_before)?,
+        depends_on: filter.depends_on,
         states: filter.states.iter().map(state).collect::<Result<_>>()?,
         created_after: time("filter.created_after", filter.created_after)?,
         created_before: time("filter.created_before", filter.created_before)?,
@@ -184,7 +197,12 @@ pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
         labels: filter.labels,
         parent_id: filter.parent_id,
         only: None,
-    })
+    };
+    // So that a Delete of failures spares the children that succeeded, as it does given states.
+    if filter.names_a_failure() && filter.states.is_empty() {
+        filter.states = [State::Failed, State::Cancelled].into();
+    }
+    Ok(filter)
 }
 
 impl From<Payload> for proto::Payload {

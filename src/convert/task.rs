@@ -97,7 +97,7 @@ pub fn describe(finished: &Task, now: Now) -> Payload {
     Payload { content_type: proto::JSON.into(), is_text: true, bytes: text.into() }
 }
 
-fn failure(failure: &Failure) -> proto::Failure {
+pub(super) fn failure(failure: &Failure) -> proto::Failure {
     proto::Failure {
         reason: failure.reason as i32,
         message: failure.message.clone(),

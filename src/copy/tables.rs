@@ -7,8 +7,8 @@ use super::{Source, pages::Pages};
 use crate::store::{
     Store,
     entities::{
-        alias, commit, firing, inbox, log, metadata, queue, schedule, secret, tag, task_spec,
-        task_status,
+        alias, commit, firing, history, inbox, log, metadata, queue, schedule, secret, tag,
+        task_spec, task_status,
     },
     rows::{self, Charset},
     write::{Connection, Row, Rows},
@@ -21,7 +21,7 @@ pub async fn empty(target: &Store) -> Result<()> {
         ($($table:ident),*) => { $($table::Entity::delete_many().exec(&db).await?;)* };
     }
     empty!(commit, task_spec, task_status, tag, log, alias, inbox);
-    empty!(queue, schedule, firing, metadata, secret);
+    empty!(queue, schedule, firing, history, metadata, secret);
     Ok(())
 }
 
@@ -53,6 +53,7 @@ pub async fn copy(
     copier.table::<queue::Entity>(|row, _| row).await?;
     copier.table::<schedule::Entity>(|row, _| row).await?;
     copier.table::<firing::Entity>(|row, _| row).await?;
+    copier.table::<history::Entity>(|row, _| row).await?;
     copier.table::<metadata::Entity>(|row, _| row).await?;
     copier.table::<secret::Entity>(|row, _| row).await?;
     Ok(tasks)

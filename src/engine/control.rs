@@ -9,7 +9,7 @@ use crate::{
     model::{
         Filter, Payload, Refusal, Scope, State,
         decide::{
-            self, Origin,
+            self, Origin, Tally,
             control::{Control, Verb},
         },
     },
@@ -36,14 +36,24 @@ pub async fn by_id(
     id: String,
     dry_run: bool,
     by: Origin,
-) -> Result<(u64, View)> {
+) -> Result<(Tally, View)> {
     let is_delete = verb == Verb::Delete;
-    let mut control = Control::new(verb, Filter::default(), by, dry_run);
-    let decision = move |core: &mut _| control.named(core, &id).map(|task| (control.count, task));
-    let (count, view) = engine
-        .decide_and_show(decision, |(count, task), core| (count, View::after_commit(task, core)))
-        .await?;
-    Ok((count, if is_delete { view } else { read::with_result(engine, view).await? }))
+    let control = Arc::new(Mutex::new(Control::new(verb, Filter::default(), by, dry_run)));
+    let own = control.clone();
+    let decision = move |core: &mut _| own.lock().named(core, &id);
+    let view = engine.decide_and_show(decision, View::after_commit).await?;
+    let view = if is_delete { view } else { read::with_result(engine, view).await? };
+    Ok((tally(engine, control, dry_run).await?, view))
+}
+
+async fn tally(engine: &Engine, control: Arc<Mutex<Control>>, dry_run: bool) -> Result<Tally> {
+    if control.lock().has_uncounted_relatives() {
+        let own = control.clone();
+        let counted = engine.decide(move |core| own.lock().count_relatives(core)).await;
+        // What is done must not be reported as a failure, though the count then falls short.
+        counted.or_else(|refusal| if dry_run { Err(refusal) } else { Ok(()) })?;
+    }
+    Ok(control.lock().tally())
 }
 
 /// Says how many of the matches changed, or would.
@@ -53,13 +63,13 @@ pub async fn by_filter(
     filter: Filter,
     dry_run: bool,
     by: Origin,
-) -> Result<u64> {
+) -> Result<Tally> {
     let filter = read::pin_parent(engine, filter).await?;
     let is_asked = |state: &State| filter.states.is_empty() || filter.states.contains(state);
     let states = State::ALL.into_iter().filter(|state| verb.applies_to(*state)).filter(is_asked);
     let searched = Filter { states: states.collect(), ..filter.clone() };
     if searched.states.is_empty() {
-        return Ok(0);
+        return Ok(Tally::default());
     }
     // Newest first reaches a dependent before the end of what it waits for could fail or start it.
     let is_undoing = matches!(verb, Verb::Cancel | Verb::Delete);
@@ -80,6 +90,7 @@ pub async fn by_filter(
         Err(Refusal::ShuttingDown) if count > 0 && !dry_run => Err(Refusal::NoLeader(format!(
             "the leader stopped after {count} tasks; repeat the call for the rest"
         ))),
-        outcome => outcome.map(|()| count),
+        Err(refusal) => Err(refusal),
+        Ok(()) => tally(engine, control, dry_run).await,
     }
 }

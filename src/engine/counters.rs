@@ -1,11 +1,13 @@
-//! What this node has counted, for the metrics.
+//! What this node has counted, for the metrics and the history.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::model::{
     Change, Deadline, Definition, Event, FailureReason, Name, Now, Scope, State, Summary,
+    history::Activity,
 };
 
 /// Upper bounds of the buckets: in seconds for tasks and for commits, and in tasks for commits.
@@ -88,17 +90,21 @@ pub struct SourceReadings {
     pub set_aside: u64,
 }
 
-pub struct Counters(Mutex<Readings>);
+/// With what has happened since the history last asked, by queue and kind.
+pub struct Counters(Mutex<Readings>, Mutex<HashMap<(Name, Name), Activity>>);
 
 impl Default for Counters {
     fn default() -> Counters {
-        Counters(Mutex::new(Readings {
-            queues: BTreeMap::new(),
-            commit_times: Histogram::new(COMMIT_TIMES),
-            commit_sizes: Histogram::new(COMMIT_SIZES),
-            refusals: BTreeMap::new(),
-            sources: BTreeMap::new(),
-        }))
+        Counters(
+            Mutex::new(Readings {
+                queues: BTreeMap::new(),
+                commit_times: Histogram::new(COMMIT_TIMES),
+                commit_sizes: Histogram::new(COMMIT_SIZES),
+                refusals: BTreeMap::new(),
+                sources: BTreeMap::new(),
+            }),
+            Mutex::default(),
+        )
     }
 }
 
@@ -110,11 +116,16 @@ impl Counters {
         readings.commit_sizes.observe(changes.len() as f64);
         for run in changes.chunk_by(Change::is_like) {
             let queue = readings.queues.entry(run[0].task.queue().clone()).or_default();
-            run.iter().for_each(|change| queue.count(change));
+            let mut activity = Activity::default();
+            run.iter().for_each(|change| queue.count(change, &mut activity));
             let mut attempts = run.iter().filter(|it| it.task.attempt_number() > 0).peekable();
             if let Some(first) = attempts.peek() {
                 let kind = queue.kinds.entry(first.task.spec().kind.clone()).or_default();
-                attempts.for_each(|change| kind.count(change, now));
+                attempts.for_each(|change| kind.count(change, now, &mut activity));
+            }
+            if activity != Activity::default() {
+                let names = (run[0].task.queue().clone(), run[0].task.spec().kind.clone());
+                self.1.lock().entry(names).or_default().add(&activity);
             }
         }
     }
@@ -145,6 +156,10 @@ impl Counters {
         readings
     }
 
+    pub(super) fn take_activity(&self) -> HashMap<(Name, Name), Activity> {
+        std::mem::take(&mut self.1.lock())
+    }
+
     pub fn forget_queue(&self, name: &str) {
         self.0.lock().queues.remove(name);
     }
@@ -159,10 +174,11 @@ impl Counters {
 }
 
 impl QueueReadings {
-    fn count(&mut self, change: &Change) {
+    fn count(&mut self, change: &Change, activity: &mut Activity) {
         self.submitted += u64::from(change.before.is_none());
         if change.is_an_end() {
             self.finished[change.task.state() as usize - State::Succeeded as usize] += 1;
+            activity.finished.shift(None, Some(change.task.state()));
             let reason = change.task.failure().map(|failure| failure.reason);
             self.expired += u64::from(reason == Some(FailureReason::Expired));
         }
@@ -185,7 +201,7 @@ impl KindReadings {
         &mut self.attempts[OUTCOMES.iter().position(|known| *known == name).unwrap_or(1)]
     }
 
-    fn count(&mut self, Change { before, task, .. }: &Change, now: Now) {
+    fn count(&mut self, Change { before, task, .. }: &Change, now: Now, activity: &mut Activity) {
         let (mut was_running, mut queued_since) = (None, None);
         match before {
             Some(Summary::Running { attempt, .. }) => was_running = Some(attempt.key.number),
@@ -200,9 +216,11 @@ impl KindReadings {
                 (None, false) => {
                     let wait = attempt.start.since(queued_since.unwrap_or(attempt.start));
                     self.wait_times.observe(wait.as_secs_f64());
+                    activity.waits.observe(wait);
                 }
                 (Some(end), true) => {
                     self.run_times.observe(end.since(attempt.start).as_secs_f64());
+                    activity.runs.observe(end.since(attempt.start));
                     let is_result = task.state() == State::Succeeded;
                     *self.outcome(match &attempt.failure {
                         Some(failure) => failure.reason.name(),

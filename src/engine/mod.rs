@@ -14,6 +14,8 @@ mod commit;
 pub mod control;
 pub mod counters;
 mod garbage;
+pub mod graph;
+pub mod history;
 pub mod logs;
 pub mod members;
 pub mod queues;
@@ -23,6 +25,7 @@ mod scan;
 pub mod schedules;
 pub mod stats;
 pub mod submit;
+pub mod summary;
 mod timers;
 pub mod watch;
 pub mod work;
@@ -41,6 +44,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::{
     commit::{CommitLoop, Job, Request},
     counters::Counters,
+    history::History,
     members::Members,
     timers::Timers,
     watch::Hub,
@@ -88,6 +92,7 @@ pub struct Term {
     sure_until: Mutex<Instant>,
     streams: Streams,
     timers: Timers,
+    history: History,
     /// Unbounded, but each request holds a share of a budget.
     requests: mpsc::UnboundedSender<Request>,
     budgets: Budgets,
@@ -121,6 +126,7 @@ impl Engine {
     ) -> Result<Engine> {
         let (requests, inbox) = mpsc::unbounded_channel();
         let permits = |bytes| Arc::new(Semaphore::new(bytes));
+        let history = History::load(&node, node.clock.now().wall).await?;
         let engine = Engine(Arc::new(Term {
             node,
             members: Members::default(),
@@ -131,6 +137,7 @@ impl Engine {
             sure_until: Mutex::new(Instant::now()),
             streams: Streams::default(),
             timers: Timers::default(),
+            history,
             requests,
             budgets: Budgets {
                 submits: permits(budget::SUBMITS),

@@ -84,6 +84,12 @@ pub async fn list_keys(
         .await?
 }
 
+pub async fn busiest_keys(engine: &Engine, queue: Name, limit: usize) -> Result<Vec<KeyView>> {
+    let busiest =
+        move |core: &Core| view(core, &queue).map(|_| core.limits().busiest_keys(&queue, limit));
+    engine.inspect(busiest).await?
+}
+
 /// Sends a queue now and whenever it changes. Its oldest task's growing older is no change.
 pub async fn watch(
     engine: &Engine,

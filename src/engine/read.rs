@@ -73,17 +73,20 @@ pub async fn get(engine: &Engine, id: &str, scope: &Scope) -> Result<View> {
     Ok(View { payload, ..view(engine, mended(engine, stored).await?).await? })
 }
 
-/// Up to `size` matches that are older than `before`, newest first, and whether there are more.
+/// Up to `size` matches, in order and after the task `last`, and whether there are more.
 pub async fn list(
     engine: &Engine,
     filter: Filter,
     scope: &Scope,
-    before: Seq,
+    (order, last): (Order, Option<Seq>),
     size: usize,
 ) -> Result<(Vec<View>, bool)> {
+    if scope.grant.is_some() {
+        filter.refuse_outcomes("with a share token")?;
+    }
     let filter = pin_parent(engine, filter).await?;
-    let mut scan = Scan::new(engine, &filter, scope, Order::NewestFirst).await?;
-    scan.range.end = scan.range.end.min(before);
+    let mut scan = Scan::new(engine, &filter, scope, order).await?;
+    last.into_iter().for_each(|last| scan.skip_past(last));
     let (mut found, mut limit) = (Vec::new(), size + 1);
     while found.len() <= size
         && let Some(seqs) = scan.next(limit).await?
@@ -92,7 +95,9 @@ pub async fn list(
         found.extend(tasks.into_iter().filter(|task| filter.matches(task) && scope.sees(task)));
         limit = (limit * 2).min(1_000);
     }
-    found.sort_unstable_by_key(|task| std::cmp::Reverse(task.seq));
+    found.sort_unstable_by_key(
+        |task| if order == Order::NewestFirst { -task.seq.0 } else { task.seq.0 },
+    );
     let has_more = found.len() > size;
     found.truncate(size);
     Ok((views(engine, found).await?, has_more))

@@ -12,6 +12,7 @@ mod framing;
 mod leader_service;
 mod node_service;
 mod operations;
+mod overviews;
 mod page;
 mod queue_service;
 mod request;

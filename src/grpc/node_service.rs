@@ -1,6 +1,9 @@
 use tonic::Request;
 
-use super::{Api, Reply, reply, request::open};
+use super::{
+    Api, Reply, reply,
+    request::{Call, open},
+};
 use crate::{
     convert,
     model::Refusal,
@@ -27,5 +30,20 @@ impl NodeService for Api {
             start_time: Some(convert::timestamp(member.started)),
         });
         reply(proto::ListNodesResponse { nodes: nodes.collect() })
+    }
+
+    async fn get_caller(
+        &self,
+        request: Request<proto::GetCallerRequest>,
+    ) -> Reply<proto::GetCallerResponse> {
+        let (Call { engine, caller, .. }, _) = open(request);
+        let queues = caller.scope.queues.as_deref();
+        reply(proto::GetCallerResponse {
+            name: if caller.is_anonymous() { String::new() } else { caller.name.to_string() },
+            roles: caller.role_names(),
+            all_queues: queues.is_none(),
+            queues: queues.into_iter().flatten().cloned().collect(),
+            time: Some(convert::timestamp(engine.now().wall)),
+        })
     }
 }

@@ -98,7 +98,7 @@ impl Operations for Api {
         let filter = filter.transpose().map_err(|error| {
             Refusal::invalid("filter", format!("is not a taskyard.v1.Filter in JSON: {error}"))
         })?;
-        let mut list = proto::ListRequest { filter, page_size, page_token, full: false };
+        let mut list = proto::ListRequest { filter, page_size, page_token, ..Default::default() };
         loop {
             let request = Request::from_parts(metadata.clone(), extensions.clone(), list.clone());
             let proto::ListResponse { tasks, next_page_token } =

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     convert,
-    engine::queues,
+    engine::{history, queues},
     model::Refusal,
     proto::{self, queue_service_server::QueueService},
 };
@@ -81,12 +81,25 @@ impl QueueService for Api {
         let queue = visible(&caller, &request.queue)?;
         let page = Page::new(request.page_size, &("keys", queue))?;
         let after: String = page.cursor(&request.page_token)?.unwrap_or_default();
-        let mut views = queues::list_keys(&engine, queue.into(), after, page.size + 1).await?;
+        let mut views = match request.busiest_first {
+            true => queues::busiest_keys(&engine, queue.into(), page.size).await?,
+            false => queues::list_keys(&engine, queue.into(), after, page.size + 1).await?,
+        };
         let next_page_token = page.cut(&mut views, false, |_| 0, |view| view.key.to_string());
         reply(proto::ListKeysResponse {
             keys: views.into_iter().map(convert::key).collect(),
             next_page_token,
         })
+    }
+
+    async fn get_history(
+        &self,
+        request: Request<proto::GetHistoryRequest>,
+    ) -> Reply<proto::GetHistoryResponse> {
+        let (Call { engine, caller, .. }, request) = open(request);
+        let question = convert::history_question(request, engine.now().wall)?;
+        let step = question.resolution.step;
+        reply(convert::history(step, history::read(&engine, question, &caller.scope).await?))
     }
 
     async fn get_queue(

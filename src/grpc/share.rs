@@ -48,13 +48,14 @@ impl Api {
                 return Err(Refusal::invalid("may_release", "needs an id, not a filter"));
             }
             Some(Target::Filter(filter)) => {
-                let filter =
-                    Some(narrow(filter)?).filter(Filter::names_an_owner).ok_or_else(|| {
-                        Refusal::invalid(
-                            "filter",
-                            "must name a key, a label or a parent, none of them empty",
-                        )
-                    })?;
+                let filter = narrow(filter)?;
+                filter.refuse_outcomes("in a link")?;
+                let filter = Some(filter).filter(Filter::names_an_owner).ok_or_else(|| {
+                    Refusal::invalid(
+                        "filter",
+                        "must name a key, a label or a parent, none of them empty",
+                    )
+                })?;
                 (read::pin_parent(&engine, filter).await?, String::new())
             }
             None => return Err(Refusal::invalid("target", "needs an id or a filter")),

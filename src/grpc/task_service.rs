@@ -23,10 +23,10 @@ use crate::{
     limits,
     model::{
         Draft, Filter, Name, Payload, Refusal, Seq,
-        decide::{Edit, control::Verb},
+        decide::{Edit, Tally, control::Verb},
     },
     proto::{self, task_service_server::TaskService},
-    store,
+    store::{self, Order},
 };
 
 fn draft(spec: Option<proto::TaskSpec>) -> Result<Draft, Refusal> {
@@ -40,7 +40,7 @@ fn payload(payload: Option<proto::Payload>) -> Result<Option<Payload>, Refusal> 
 
 enum Target {
     Id(String),
-    Filter(Filter),
+    Filter(Box<Filter>),
 }
 
 /// The target of a Cancel, Retry, Update or Delete, whose messages each declare their own.
@@ -50,7 +50,9 @@ macro_rules! target {
             Some(proto::$module::Target::Id(id)) => {
                 required_id(&id).map(|id| Target::Id(id.to_owned()))
             }
-            Some(proto::$module::Target::Filter(filter)) => narrow(filter).map(Target::Filter),
+            Some(proto::$module::Target::Filter(filter)) => {
+                narrow(filter).map(Box::new).map(Target::Filter)
+            }
             None => Err(Refusal::invalid("target", "needs an id or a filter")),
         }
     };
@@ -77,7 +79,7 @@ impl Call {
         verb: Verb,
         target: Target,
         dry_run: bool,
-    ) -> Result<(u64, Option<proto::Task>), Refusal> {
+    ) -> Result<(Tally, Option<proto::Task>), Refusal> {
         let Call { engine, caller, .. } = self;
         match &target {
             _ if dry_run => {}
@@ -86,12 +88,12 @@ impl Call {
         }
         match target {
             Target::Id(id) => {
-                let (count, view) =
+                let (tally, view) =
                     control::by_id(engine, verb, id, dry_run, self.origin()).await?;
-                Ok((count, Some(convert::task(&view, &caller.detail(caller.has(Role::Read))))))
+                Ok((tally, Some(convert::task(&view, &caller.detail(caller.has(Role::Read))))))
             }
             Target::Filter(filter) => {
-                Ok((control::by_filter(engine, verb, filter, dry_run, self.origin()).await?, None))
+                Ok((control::by_filter(engine, verb, *filter, dry_run, self.origin()).await?, None))
             }
         }
     }
@@ -203,10 +205,11 @@ impl TaskService for Api {
         let (Call { engine, caller, .. }, request) = open(request);
         let filter = convert::filter(request.filter)?;
         caller.check_listing(&engine, &filter).await?;
-        let page = Page::new(request.page_size, &filter)?;
-        let before = page.cursor(&request.page_token)?.map_or(Seq::MAX, Seq);
+        let page = Page::new(request.page_size, &(&filter, request.oldest_first))?;
+        let order = if request.oldest_first { Order::OldestFirst } else { Order::NewestFirst };
+        let from = (order, page.cursor(&request.page_token)?.map(Seq));
         let (mut views, has_more) =
-            read::list(&engine, filter, &caller.scope, before, page.size).await?;
+            read::list(&engine, filter, &caller.scope, from, page.size).await?;
         // Cut before payloads and results are read, which might come to gigabytes.
         let bytes = |view: &View| {
             let bodies = view.task.payload_bytes()
@@ -222,6 +225,22 @@ impl TaskService for Api {
         let tasks =
             views.iter().map(|view| convert::task(view, &caller.detail(request.full))).collect();
         reply(proto::ListResponse { tasks, next_page_token })
+    }
+
+    async fn summarize(
+        &self,
+        request: Request<proto::SummarizeRequest>,
+    ) -> Reply<proto::SummarizeResponse> {
+        let (call, request) = open(request);
+        reply(call.summarize(request).await?)
+    }
+
+    async fn get_graph(
+        &self,
+        request: Request<proto::GetGraphRequest>,
+    ) -> Reply<proto::GetGraphResponse> {
+        let (call, request) = open(request);
+        reply(call.graph(&request.id).await?)
     }
 
     async fn watch(&self, request: Request<proto::WatchRequest>) -> Reply<Self::WatchStream> {
@@ -246,6 +265,7 @@ impl TaskService for Api {
             convert::filter(request.filter)?,
             convert::time("finished_since", request.finished_since)?,
         );
+        filter.refuse_outcomes("in a watch")?;
         if !filter.states.is_empty() {
             return Err(Refusal::invalid(
                 "filter.states",
@@ -317,15 +337,16 @@ impl TaskService for Api {
         if edit.priority.is_none() && edit.run_time.is_none() {
             return Err(Refusal::invalid("priority", "or run_time is required").into());
         }
-        let (count, task) = call.control(Verb::Update(edit), target, request.dry_run).await?;
-        reply(proto::UpdateResponse { count, task })
+        let (Tally { count, spared, .. }, task) =
+            call.control(Verb::Update(edit), target, request.dry_run).await?;
+        reply(proto::UpdateResponse { count, task, spared })
     }
 
     async fn cancel(&self, request: Request<proto::CancelRequest>) -> Reply<proto::CancelResponse> {
         let (call, request) = open(request);
-        let (count, task) =
+        let (Tally { count, relatives, spared }, task) =
             call.control(Verb::Cancel, target!(request, cancel_request)?, request.dry_run).await?;
-        reply(proto::CancelResponse { count, task })
+        reply(proto::CancelResponse { count, task, relatives, spared })
     }
 
     async fn retry(&self, request: Request<proto::RetryRequest>) -> Reply<proto::RetryResponse> {
@@ -334,15 +355,16 @@ impl TaskService for Api {
         if payload.is_some() && matches!(target, Target::Filter(_)) {
             return Err(Refusal::invalid("payload", "can be replaced only by id").into());
         }
-        let (count, task) = call.control(Verb::Retry(payload), target, request.dry_run).await?;
-        reply(proto::RetryResponse { count, task })
+        let (Tally { count, relatives, spared }, task) =
+            call.control(Verb::Retry(payload), target, request.dry_run).await?;
+        reply(proto::RetryResponse { count, task, relatives, spared })
     }
 
     async fn delete(&self, request: Request<proto::DeleteRequest>) -> Reply<proto::DeleteResponse> {
         let (call, request) = open(request);
-        let (count, _) =
+        let (Tally { count, relatives, spared }, _) =
             call.control(Verb::Delete, target!(request, delete_request)?, request.dry_run).await?;
-        reply(proto::DeleteResponse { count })
+        reply(proto::DeleteResponse { count, relatives, spared })
     }
 
     async fn share(&self, request: Request<proto::ShareRequest>) -> Reply<proto::ShareResponse> {

@@ -71,17 +71,21 @@ impl WorkerService for Api {
         let page = Page::new(request.page_size, &"workers")?;
         let after: Option<(String, u64)> = page.cursor(&request.page_token)?;
         let views = work::list(&engine, caller.scope.clone(), member.kinds.clone()).await?;
-        let workers = views.into_iter().map(|WorkerView { id, worker, running, seen }| {
-            let shown = proto::Worker {
-                name: worker.name.to_string(),
-                kinds: worker.kinds.iter().map(ToString::to_string).collect(),
-                queues: worker.queues.into_iter().flatten().collect(),
-                slots: worker.slots,
-                running: running as u32,
-                last_seen_time: Some(convert::timestamp(seen)),
-            };
-            ((shown.name.clone(), id.0), shown)
-        });
+        let workers = views.into_iter().map(
+            |WorkerView { id, worker, running, seen, is_draining, is_connected }| {
+                let shown = proto::Worker {
+                    name: worker.name.to_string(),
+                    kinds: worker.kinds.iter().map(ToString::to_string).collect(),
+                    queues: worker.queues.into_iter().flatten().collect(),
+                    slots: worker.slots,
+                    running: running as u32,
+                    last_seen_time: Some(convert::timestamp(seen)),
+                    draining: is_draining,
+                    disconnected: !is_connected,
+                };
+                ((shown.name.clone(), id.0), shown)
+            },
+        );
         let mut workers: Vec<_> =
             workers.filter(|(place, _)| Some(place) > after.as_ref()).collect();
         workers.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Seq, State, Tag, Task, Time};
+use super::{Failure, FailureReason, Refusal, Seq, State, Tag, Task, Time};
 
 /// Matches the tasks that meet every field that is set.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,12 @@ pub struct Filter {
     pub parent_id: Option<String>,
     pub created_after: Option<Time>,
     pub created_before: Option<Time>,
+    pub failure_reason: Option<FailureReason>,
+    pub failure_contains: Option<String>,
+    pub failure_group: Option<String>,
+    pub ended_after: Option<Time>,
+    pub ended_before: Option<Time>,
+    pub depends_on: Option<String>,
     /// Just this task.
     pub only: Option<Seq>,
 }
@@ -37,6 +43,55 @@ impl Filter {
             && self.created_after.is_none_or(|after| created > after)
             && self.created_before.is_none_or(|before| created < before)
             && self.only.is_none_or(|seq| seq == task.seq)
+            && self.depends_on.as_deref().is_none_or(|id| match id {
+                "" => spec.depends_on.is_empty(),
+                id => spec.depends_on.iter().any(|it| **it == *id),
+            })
+            && self.matches_outcome(task.ended(), task.failure())
+    }
+
+    /// Whether a task that ended at this time and in this way can match.
+    pub fn matches_outcome(&self, ended: Option<Time>, failure: Option<&Failure>) -> bool {
+        let is_wanted = |failure: &Failure| {
+            self.failure_reason.is_none_or(|reason| reason == failure.reason)
+                && self.failure_contains.as_deref().is_none_or(|part| match part {
+                    "" => failure.message.is_empty(),
+                    part => failure.message.contains(part),
+                })
+                && self.failure_group.as_ref().is_none_or(|group| *group == failure.group())
+        };
+        self.ended_after.is_none_or(|after| ended.is_some_and(|ended| ended > after))
+            && self.ended_before.is_none_or(|before| ended.is_some_and(|ended| ended < before))
+            && (!self.names_a_failure() || failure.is_some_and(is_wanted))
+    }
+
+    pub fn names_a_failure(&self) -> bool {
+        self.failure_reason.is_some()
+            || self.failure_contains.is_some()
+            || self.failure_group.is_some()
+    }
+
+    fn names_an_outcome(&self) -> bool {
+        self.names_a_failure() || self.ended_after.is_some() || self.ended_before.is_some()
+    }
+
+    /// Whether it needs more of a task than its queue, kind, state and outcome.
+    pub fn names_a_definition(&self) -> bool {
+        [&self.key, &self.parent_id, &self.depends_on].iter().any(|it| it.is_some())
+            || !self.labels.is_empty()
+            || self.created_after.or(self.created_before).is_some()
+            || self.only.is_some()
+    }
+
+    /// For where a Retry would take tasks out of the filter unseen, or messages must stay unknown.
+    pub fn refuse_outcomes(&self, place: &str) -> Result<(), Refusal> {
+        match self.names_an_outcome() {
+            true => Err(Refusal::invalid(
+                "filter",
+                format!("cannot name a failure or an end time {place}"),
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Whether tasks of this queue, kind and state can match.
@@ -44,6 +99,8 @@ impl Filter {
         allows(&self.queue, queue)
             && allows(&self.kind, kind)
             && (self.states.is_empty() || self.states.contains(&state))
+            && (state.is_final() || !self.names_an_outcome())
+            && (state.is_unsuccessful() || !self.names_a_failure())
     }
 
     /// Whether it names a key, a label or a parent, none of them empty.

@@ -3,7 +3,8 @@
 //! - `entities` are the tables, and `records` what they keep that has no column. `rows` maps a task to
 //!   its two rows, and `metadata` the rest.
 //! - `location` and `connect` open a database, and `db` runs reads.
-//! - `tasks`, `search`, `logs`, `load` and `inbox` are the reads, which go through the entities.
+//! - `tasks`, `outcomes`, `search`, `logs`, `history`, `load` and `inbox` are the reads, which go
+//!   through the entities.
 //! - `commits` is the fence and the one write, which `write` turns into each database's statements.
 
 mod backup;
@@ -12,11 +13,13 @@ mod commits;
 mod connect;
 mod db;
 pub mod entities;
+mod history;
 mod inbox;
 mod load;
 mod location;
 mod logs;
 pub mod metadata;
+mod outcomes;
 mod pooler;
 pub mod records;
 pub mod rows;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use sea_orm::{
     ColumnTrait, ConnectionTrait, EntityTrait, ExprTrait, QueryFilter, QueryOrder, QueryResult,
     QuerySelect, QueryTrait, Select,
@@ -138,11 +139,40 @@ impl Db {
         Ok(found)
     }
 
+    /// The newest task under each of these keys that has any.
+    pub async fn newest(&self, keys: &[IndexKey]) -> Result<HashMap<IndexKey, Seq>> {
+        let mut newest = HashMap::default();
+        for keys in keys.chunks(KEYS_PER_QUERY) {
+            let parts = keys.iter().map(|key| {
+                statuses("taskyard_task_by_key")
+                    .columns([status::Column::IndexKey, status::Column::Seq])
+                    .filter(status::Column::IndexKey.eq(key.0))
+                    .order_by_desc(status::Column::Seq)
+                    .limit(1)
+                    .into_query()
+            });
+            let rows = self.rows(union(parts)).await?;
+            newest.extend(rows.into_iter().map(|[key, seq]| (IndexKey(key), Seq(seq))));
+        }
+        Ok(newest)
+    }
+
     /// How far back a tag's thousandth task is: the lower, the rarer the tag.
     pub async fn commonness(&self, tag: Tag) -> Result<i64> {
         let select = tag::Entity::find().select_only().column(tag::Column::Seq);
         let select = select.filter(tag::Column::Tag.eq(tag.0)).order_by_desc(tag::Column::Seq);
         Ok(select.offset(1_000).into_tuple().one(self).await?.unwrap_or(0))
+    }
+
+    /// Up to `limit` of the tasks that have any of these tags, of which there are at most [`LIST_VALUES`].
+    pub async fn tagged(&self, tags: &[Tag], limit: usize) -> Result<Vec<Seq>> {
+        if tags.is_empty() {
+            return Ok(Vec::new());
+        }
+        let among = self.among(tag::Column::Tag, tags.iter().map(|tag| tag.0));
+        let select = tag::Entity::find().select_only().column(tag::Column::Seq).filter(among);
+        let rows = self.rows(select.limit(limit as u64).into_query()).await?;
+        Ok(rows.into_iter().map(|[seq]| Seq(seq)).collect())
     }
 
     /// Whether any of these tasks has the tag.

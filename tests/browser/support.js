@@ -1,32 +1,12 @@
-// A real server and a headless browser for each test.
+// A real service and a headless browser for each test. $PASS, from `run`, says which.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { randomInt } from "node:crypto";
-import { once } from "node:events";
-import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
-import { createServer } from "node:net";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { createInterface } from "node:readline";
-import { test } from "node:test";
-import { chromium } from "playwright-core";
+import { readFile } from "node:fs/promises";
+import { after, test } from "node:test";
+import { chromium, firefox } from "playwright-core";
+import { ADMIN, Cluster, Server } from "./sites.js";
 
-/** Reports half its work and waits for the file `go`. Then its payload is its result and its file. */
-const EXPORT = `
-[kinds.export]
-command = ["sh", "-c", '''
-  echo "reading $1"; echo "::progress 1/2 $1"
-  until [ -e go ]; do sleep 0.05; done
-  echo "writing"; tee "$TASKYARD_RESULT" > "$TASKYARD_FILES/$1"
-''', "sh", "{name}"]
-
-[kinds.gate]
-command = ["sh", "-c", "[ -e go ] || (echo the gate is shut; exit 3)"]
-retry = { max_attempts = 1 }
-`;
-
-export const ADMIN = "an/admin+token==(0123456789)";
+export { ADMIN };
 export const TOKENS = `
 [tokens.ops]
 secret = "${ADMIN}"
@@ -39,108 +19,66 @@ secret = "a-token-that-only-submits"
 roles = ["submit"]
 `;
 
-/** A free port below those that the kernel gives out, so that nothing takes it during a restart. */
-async function lastingPort() {
-  for (;;) {
-    const port = randomInt(27_000, 32_000);
-    const probe = createServer().listen(port, "127.0.0.1");
-    try {
-      await once(probe, "listening");
-    } catch {
-      continue;
-    }
-    await once(probe.close(), "close");
-    return port;
-  }
-}
-
-export class Server {
-  url;
-  log = "";
-
-  constructor(dir) {
-    this.dir = dir;
-  }
-
-  /** Starts it, on the same port as before if it has run before. */
-  async start() {
-    this.url ??= `http://127.0.0.1:${await lastingPort()}`;
-    const flags = ["--config", "taskyard.toml", "--listen", new URL(this.url).host];
-    const options = { cwd: this.dir, env: { PATH: process.env.PATH } };
-    this.process = spawn(process.env.TASKYARD_BINARY, ["serve", ...flags], options);
-    this.exited = once(this.process, "exit");
-    this.process.stderr.on("data", (text) => (this.log += text));
-    const [line] = await Promise.race([
-      once(createInterface(this.process.stdout), "line"),
-      this.exited,
-    ]);
-    assert.match(String(line), /^listening on /, this.log);
-  }
-
-  async kill() {
-    this.process.kill("SIGKILL");
-    await this.exited;
-  }
-
-  async call(method, request) {
-    const headers = { "content-type": "application/json", authorization: `Bearer ${ADMIN}` };
-    const options = { method: "POST", headers, body: JSON.stringify(request) };
-    const response = await fetch(`${this.url}/taskyard.v1.${method}`, options);
-    const reply = await response.json();
-    assert.ok(response.ok, reply.message);
-    return reply;
-  }
-
-  submit(...tasks) {
-    return this.call("TaskService/SubmitBatch", { tasks });
-  }
-
-  async finished(id) {
-    return (await this.call("TaskService/Get", { id, wait: "30s" })).task;
-  }
-
-  /** Lets the kinds `export` and `gate` succeed. */
-  go() {
-    return writeFile(join(this.dir, "go"), "");
-  }
-}
-
 export function launch() {
-  const args = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--no-proxy-server",
-  ];
-  return chromium.launch({ executablePath: process.env.CHROMIUM, args });
+  if (process.env.PASS === "firefox") {
+    // Playwright is held at a version that sends only commands which Debian's Firefox knows.
+    const firefoxUserPrefs = {
+      "toolkit.telemetry.enabled": false,
+      "datareporting.healthreport.uploadEnabled": false,
+      // Whatever it would fetch for itself fails without leaving the machine.
+      "network.dns.disabled": true,
+      "network.proxy.type": 0,
+    };
+    return firefox.launch({
+      channel: "moz-firefox",
+      executablePath: process.env.FIREFOX,
+      firefoxUserPrefs,
+    });
+  }
+  return chromium.launch({
+    executablePath: process.env.CHROMIUM,
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      "--disable-background-networking",
+      "--no-proxy-server",
+      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ],
+    ignoreDefaultArgs: ["--disable-back-forward-cache"],
+  });
 }
 
-/** Declares a test. It also fails if a script throws or the page breaks its content policy. */
-export function scenario(name, config, body) {
-  test(name, { timeout: 120_000 }, async (t) => {
-    const server = new Server(await mkdtemp(join(tmpdir(), "taskyard-browser-")));
-    await writeFile(join(server.dir, "taskyard.toml"), config + EXPORT);
-    t.after(async () => {
-      await server.kill();
-      await rm(server.dir, { recursive: true, maxRetries: 5 });
-    });
-    await server.start();
-    const browser = await launch();
-    t.after(() => browser.close());
+let browser;
+after(async () => (await browser)?.close());
 
-    const page = await browser.newPage({ baseURL: server.url, locale: "en-US" });
+/**
+ * Declares a test. It also fails if a script throws, or a page breaks its content policy or asks for
+ * anything outside the service's address. The browser is in New York.
+ */
+export function scenario(name, config, body) {
+  test(name, { timeout: 180_000 }, async (t) => {
+    const server = process.env.PASS === "cluster" ? new Cluster() : new Server();
+    const context = await (
+      await (browser ??= launch())
+    ).newContext({ locale: "en-US", timezoneId: "America/New_York", ignoreHTTPSErrors: true });
+    t.after(() => context.close().finally(() => server.remove()));
+    await server.create(config);
+
     const faults = [];
-    page.on("pageerror", (error) => faults.push(error.stack));
-    page.on(
+    context.on("weberror", (fault) => faults.push(fault.error().stack));
+    context.on(
       "console",
       (line) => /Content.Security.Policy/.test(line.text()) && faults.push(line.text()),
     );
-    page.on(
+    context.on(
       "request",
       (request) => request.url().includes(server.url) || faults.push(request.url()),
     );
+    const page = await context.newPage();
+    /** Goes to a path as the service would give it, such as `/#/tasks`. */
+    const open = (path, tab = page) => tab.goto(new URL(`.${path}`, server.url).href);
     try {
-      await body({ page, server });
+      await body({ page, server, open });
     } catch (error) {
       t.diagnostic([await page.locator("body").innerText(), ...faults, server.log].join("\n"));
       throw error;
@@ -149,13 +87,23 @@ export function scenario(name, config, body) {
   });
 }
 
+/** A test of a main path, which Firefox runs too. */
+export const mainPath = (name, ...rest) => scenario(`main path: ${name}`, ...rest);
+
 export const see = (within, text) => within.getByText(text).first().waitFor();
 
-export const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
+export const button = (within, name) => within.getByRole("button", { name, exact: true });
+
+export const press = (within, name) => button(within, name).click();
+
+export const field = (within, label) => within.getByLabel(label, { exact: true });
 
 export const row = (page, text) => page.locator("tbody tr", { hasText: text });
 
 export const becomes = (within, state) => within.locator(`.badge.${state}`).first().waitFor();
+
+/** So many tasks, each made from its number. */
+export const many = (length, task) => Array.from({ length }, (_, number) => task(number));
 
 /** Clicks a file's button, and gives what the browser saved. */
 export async function download(page, name) {
@@ -169,4 +117,30 @@ export async function download(page, name) {
 export async function signIn(page, token) {
   await page.getByLabel("Token").fill(token);
   await press(page, "Sign in");
+}
+
+/** A slow double click: the page has changed, as `between` waits for, by its second half. */
+export async function doubleClick(page, target, between) {
+  await target.hover();
+  for (const clickCount of [1, 2]) {
+    await page.mouse.down({ clickCount });
+    await page.mouse.up({ clickCount });
+    if (clickCount === 1) await between();
+  }
+}
+
+/** Gives the list that the page's calls of a method are added to, as they are made. */
+export function callsOf(page, method) {
+  const calls = [];
+  page.on("request", (it) => it.url().endsWith(`/${method}`) && calls.push(it.postDataJSON()));
+  return calls;
+}
+
+/** Lets the next call of a method take effect, and loses its reply. */
+export function loseReply(page, server, method) {
+  async function handle(route) {
+    await server.call(method, route.request().postDataJSON());
+    await route.abort();
+  }
+  return page.route(`**/taskyard.v1.${method}`, handle, { times: 1 });
 }

@@ -21,5 +21,6 @@ mod metrics;
 mod patterns;
 mod releases;
 mod safety;
+mod summaries;
 mod tables;
 mod web;

@@ -1,5 +1,6 @@
 //! `taskyard bench`: this process produces, and more of the same binary serve and work.
 
+mod failures;
 mod graphs;
 mod latency;
 mod leader;
@@ -116,6 +117,7 @@ async fn workload(rig: &Rig<'_>) -> Result<Figures> {
         Workload::Http => throughput::http(rig).await,
         Workload::Latency => latency::round_trips(rig).await,
         Workload::Wake => latency::wake(rig).await,
+        Workload::Failures => failures::summarize(rig).await,
         Workload::Queries => latency::queries(rig).await,
         Workload::Cancel => stall::cancel(rig).await,
         Workload::Group => graphs::group(rig).await,

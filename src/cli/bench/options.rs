@@ -26,6 +26,8 @@ pub enum Workload {
     Idle,
     /// Get and the first page of each List filter, over N finished tasks [N: 1,000,000]
     Queries,
+    /// Summarize of the failures among N tasks, of which one in a hundred failed [N: 1,000,000]
+    Failures,
     /// One group with N children [N: 200,000]
     Group,
     /// N steps, each depending on the one before [N: 1,000]
@@ -296,9 +298,11 @@ impl Options {
             Workload::Single | Workload::Http => self.tasks.unwrap_or(20_000),
             Workload::Bulk | Workload::Takeover => self.tasks.unwrap_or(100_000),
             Workload::Group => self.tasks.unwrap_or(200_000),
-            Workload::Backlog | Workload::Queries | Workload::Cancel | Workload::Load => {
-                self.tasks.unwrap_or(1_000_000)
-            }
+            Workload::Backlog
+            | Workload::Queries
+            | Workload::Failures
+            | Workload::Cancel
+            | Workload::Load => self.tasks.unwrap_or(1_000_000),
             Workload::Stall => self.tasks.unwrap_or(match self.case {
                 Some(Case::Retention) => 3_000,
                 Some(Case::Schedules | Case::Chain | Case::Nest | Case::Kinds) => 5_000,

@@ -290,7 +290,8 @@ impl CommitLoop {
 
         let address = if is_serving { node.address.clone() } else { String::new() };
         let leadership = Leadership { address, has_resigned: self.is_resigning };
-        let edits = Edits::take(&mut core.metadata);
+        let mut edits = Edits::take(&mut core.metadata);
+        self.engine.history.store(node, now.wall, self.is_resigning, &mut edits);
         let is_news = std::mem::replace(&mut self.leadership, leadership.clone()) != leadership;
         let is_needed = match node.store.is_shared() {
             true => is_news || self.writing.sent.elapsed() >= HEARTBEAT,

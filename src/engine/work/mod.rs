@@ -171,6 +171,8 @@ pub struct WorkerView {
     pub worker: Worker,
     pub running: usize,
     pub seen: Time,
+    pub is_draining: bool,
+    pub is_connected: bool,
 }
 
 /// The workers that serve any of a caller's queues, less all that they do for other queues.
@@ -195,6 +197,8 @@ pub async fn list(engine: &Engine, scope: Scope, kinds: Arc<Kinds>) -> Result<Ve
                 worker,
                 running: running.count(),
                 seen: core.now.wall - session.silence,
+                is_draining: session.is_draining,
+                is_connected: session.stream.is_some(),
             })
         });
         Ok(views.collect())

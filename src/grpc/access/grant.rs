@@ -17,6 +17,16 @@ pub(super) fn name(role: Role) -> &'static str {
 }
 
 impl Caller {
+    /// The roles that it has, also through `admin`.
+    pub fn role_names(&self) -> Vec<String> {
+        ROLES.into_iter().filter(|role| self.has(*role)).map(|role| name(role).to_owned()).collect()
+    }
+
+    /// Whether it is just anyone, on a server with no tokens.
+    pub fn is_anonymous(&self) -> bool {
+        self.fingerprint == [0; 32]
+    }
+
     pub fn grant(&self) -> Grant {
         let claim = self.expires.zip(self.scope.grant.as_deref().cloned());
         Grant {

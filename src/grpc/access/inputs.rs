@@ -7,8 +7,8 @@ use crate::{
     config::Role,
     convert::HIDDEN,
     engine::{Engine, read},
-    model::{Core, Filter, Refusal, Scope, Seq, Task},
-    store::Detail,
+    model::{Core, Filter, Refusal, Scope, Task},
+    store::{Detail, Order},
 };
 
 async fn find(engine: &Engine, id: &str) -> Result<Option<Arc<Task>>, Refusal> {
@@ -65,6 +65,9 @@ impl Caller {
         let mut others: BTreeSet<String> = engine.inspect(names).await?;
         others.retain(|name| !self.scope.has_queue(name));
         let elsewhere = Scope { queues: Some(others.into()), grant: None };
-        Ok(!read::list(engine, filter.clone(), &elsewhere, Seq::MAX, 1).await?.0.is_empty())
+        Ok(!read::list(engine, filter.clone(), &elsewhere, (Order::NewestFirst, None), 1)
+            .await?
+            .0
+            .is_empty())
     }
 }

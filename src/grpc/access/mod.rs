@@ -61,7 +61,11 @@ fn allowed(method: &str) -> (&'static [Role], bool) {
         "TaskService/Watch" | "TaskService/WatchMany" => (&[Read], true),
         // `submit` alone makes only release paths.
         "TaskService/Share" => (&[Read, Submit], false),
+        "NodeService/GetCaller" => (&[Read, Submit, Work], false),
         "TaskService/ReadLog"
+        | "TaskService/Summarize"
+        | "TaskService/GetGraph"
+        | "QueueService/GetHistory"
         | "NodeService/ListNodes"
         | "QueueService/ListKeys"
         | "QueueService/GetQueue"

@@ -41,7 +41,7 @@ impl Shape {
             "Work" | "SubmitStream" => Shape::TwoWay,
             "Watch" | "WatchMany" | "WatchQueue" | "ReadLog" | "SubmitAndWatch" => Shape::Watch,
             "Submit" | "SubmitBatch" | "Release" | "Share" | "UpdateQueue" | "UpdateKey"
-            | "PutSchedule" | "WaitOperation" => Shape::Repeatable,
+            | "PutSchedule" | "Summarize" | "WaitOperation" => Shape::Repeatable,
             name if name.starts_with("Get") || name.starts_with("List") => Shape::Repeatable,
             _ if path.starts_with("/taskyard.cluster.") => Shape::Repeatable,
             _ => Shape::Once,

@@ -18,21 +18,21 @@ pub fn cancel(core: &mut Core, seq: Seq, scope: &Scope) {
     }
 }
 
-/// Cancels the parents that are `wanted` and whose last children were just cancelled, and says
-/// how many. Left for a later commit, they would first fail or run.
-pub fn emptied_parents(core: &mut Core, scope: &Scope, wanted: impl Fn(&Task) -> bool) -> u64 {
-    let mut count = 0;
+/// Cancels the parents that are `wanted` and whose last children were just cancelled, and gives
+/// them. Left for a later commit, they would first fail or run.
+pub fn emptied_parents(core: &mut Core, scope: &Scope, wanted: impl Fn(&Task) -> bool) -> Vec<Seq> {
+    let mut emptied = Vec::new();
     while let parents @ [_, ..] = &core.count_children()[..] {
         for &parent in parents {
             let task = core.task(parent);
             let is_empty = task.children().is_some_and(|counts| counts.unfinished() == 0);
             if task.can_cancel() && is_empty && wanted(task) {
                 cancel(core, parent, scope);
-                count += 1;
+                emptied.push(parent);
             }
         }
     }
-    count
+    emptied
 }
 
 /// The parents, at any depth, of the tasks that are running.

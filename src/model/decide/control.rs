@@ -7,7 +7,9 @@ use foldhash::HashSet;
 use super::{
     BUDGET, Decision, Edit, Halt, Origin, cancel, cascade,
     delete::{self, Check, Terms},
-    find, is_being_deleted, retry, update,
+    find, is_being_deleted, retry,
+    tally::{Reached, Tally},
+    update,
 };
 use crate::model::{Core, Filter, Payload, Seq, State, Task};
 
@@ -48,9 +50,12 @@ pub struct Control {
     filter: Filter,
     by: Origin,
     dry_run: bool,
-    /// In a dry run, the tasks that it would have reopened or removed so far.
+    /// In a dry run, the tasks that it would have removed so far.
     rehearsed: HashSet<Seq>,
-    /// The matches that a Delete could not remove. Removing another may free them.
+    reached: Reached,
+    /// The tasks that a Delete removes only for their parents' sake.
+    removed_relatives: u64,
+    /// The matches that it could not change. For a Delete, removing another may free them.
     spared: HashSet<Seq>,
     pending: VecDeque<(Seq, Option<Check>)>,
     /// How many of the tasks named or matched have changed.
@@ -59,8 +64,37 @@ pub struct Control {
 
 impl Control {
     pub fn new(verb: Verb, filter: Filter, by: Origin, dry_run: bool) -> Control {
-        let (rehearsed, spared, pending) = Default::default();
-        Control { verb, filter, by, dry_run, rehearsed, spared, pending, count: 0 }
+        let (rehearsed, reached, removed_relatives, spared, pending) = Default::default();
+        Control {
+            verb,
+            filter,
+            by,
+            dry_run,
+            rehearsed,
+            reached,
+            removed_relatives,
+            spared,
+            pending,
+            count: 0,
+        }
+    }
+
+    /// Whether the [tally](Self::tally) needs [`count_relatives`](Self::count_relatives) first.
+    pub fn has_uncounted_relatives(&self) -> bool {
+        !self.reached.pages.is_empty()
+    }
+
+    pub fn count_relatives(&mut self, core: &mut Core) -> Decision<()> {
+        self.reached.follow(core, self.verb == Verb::Cancel, &self.by.scope)
+    }
+
+    pub fn tally(&self) -> Tally {
+        let reached = &self.reached.tasks;
+        Tally {
+            count: self.count,
+            relatives: (reached.len() as u64).saturating_sub(self.count) + self.removed_relatives,
+            spared: self.spared.difference(reached).count() as u64,
+        }
     }
 
     /// Acts on the task with this id, and gives it as it then is.
@@ -102,7 +136,7 @@ impl Control {
         let has_parents = || matches.iter().any(|seq| core.task(*seq).children().is_some());
         if self.verb == Verb::Cancel && spares_running && has_parents() {
             let spared = cancel::parents_of_running(core)?;
-            matches.retain(|seq| !spared.contains(seq));
+            self.spared.extend(matches.extract_if(|seq| spared.contains(seq)));
         }
         self.pending.retain(|(seq, _)| matches.contains(seq));
 
@@ -112,6 +146,7 @@ impl Control {
                 // A Retry of an earlier match has reopened it.
                 Ok(Some(task)) if matches!(self.verb, Verb::Retry(_)) && !task.is_final() => {
                     self.count += 1;
+                    self.reached.tasks.insert(seq);
                     Ok(())
                 }
                 _ if effort >= BUDGET => Err(Halt::Later),
@@ -120,9 +155,7 @@ impl Control {
             };
             match outcome {
                 Ok(()) => {}
-                Err(Halt::Refused(_)) => {
-                    self.spared.extend((self.verb == Verb::Delete).then_some(seq))
-                }
+                Err(Halt::Refused(_)) => drop(self.spared.insert(seq)),
                 Err(other) => {
                     if other == Halt::Missing {
                         halt = other;
@@ -133,7 +166,9 @@ impl Control {
         }
         self.pending = lacking;
         if self.verb == Verb::Cancel && !self.dry_run {
-            self.count += cancel::emptied_parents(core, &self.by.scope, |task| self.matches(task));
+            let emptied = cancel::emptied_parents(core, &self.by.scope, |task| self.matches(task));
+            self.count += emptied.len() as u64;
+            self.reached.tasks.extend(emptied);
         }
         if self.pending.is_empty() { Ok(()) } else { Err(halt) }
     }
@@ -146,10 +181,15 @@ impl Control {
         effort: &mut usize,
     ) -> Decision<()> {
         let (seq, scope) = (task.seq, &self.by.scope);
+        self.reached.began = self.reached.began.or((!self.dry_run).then_some(core.now.wall));
         match &self.verb {
             Verb::Cancel if !task.can_cancel() => return Ok(()),
-            Verb::Cancel if self.dry_run => {}
-            Verb::Cancel => cancel::cancel(core, seq, scope),
+            Verb::Cancel => {
+                self.reached.add_cancelled(task);
+                if !self.dry_run {
+                    cancel::cancel(core, seq, scope);
+                }
+            }
             Verb::Update(_) if !task.is_pending() => return Ok(()),
             Verb::Update(edit) => {
                 update::check(core, task, *edit)?;
@@ -159,11 +199,11 @@ impl Control {
             }
             Verb::Retry(_) if !task.can_retry() || is_being_deleted(core, task) => return Ok(()),
             Verb::Retry(payload) => {
-                let reach =
-                    retry::plan(core, seq, payload.is_some(), scope, &self.rehearsed, effort)?;
-                match self.dry_run {
-                    true => self.rehearsed.extend(reach.reopened()),
-                    false => reach.apply(core, payload.clone(), &self.by),
+                let rehearsed = if self.dry_run { &self.reached.tasks } else { &self.rehearsed };
+                let reach = retry::plan(core, seq, payload.is_some(), scope, rehearsed, effort)?;
+                reach.note_in(&mut self.reached);
+                if !self.dry_run {
+                    reach.apply(core, payload.clone(), &self.by);
                 }
             }
             Verb::Delete if delete::is_gone(core, task, &self.rehearsed) => return Ok(()),
@@ -195,7 +235,9 @@ impl Control {
             true => drop(self.rehearsed.insert(task.seq)),
             false => *effort += delete::delete(core, task),
         }
-        self.count += check.descendants;
+        self.count += check.counted.len() as u64;
+        self.removed_relatives += check.descendants - check.counted.len() as u64;
+        check.counted.iter().for_each(|seq| _ = self.spared.remove(seq));
         let freed = check.dependencies.iter().filter_map(|seq| self.spared.take(seq));
         self.pending.extend(freed.map(|seq| (seq, None)));
         Ok(())

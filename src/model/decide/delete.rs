@@ -29,8 +29,9 @@ pub struct Check {
     began_in: Option<u64>,
     /// Whether its children are removed with it, and so are checked.
     is_whole: bool,
-    /// How many descendants were `counted`.
     pub descendants: u64,
+    /// Those of them that were `counted`.
+    pub counted: Vec<Seq>,
     /// Those of the tree's dependencies that were `watched`.
     pub dependencies: Vec<Seq>,
 }
@@ -51,8 +52,8 @@ pub fn is_gone(core: &Core, task: &Task, rehearsed: &HashSet<Seq>) -> bool {
 
 impl Check {
     pub fn new(root: Seq, is_whole: bool) -> Check {
-        let (pages, dependencies) = Default::default();
-        Check { root, pages, began_in: None, is_whole, descendants: 0, dependencies }
+        let (pages, counted, dependencies) = Default::default();
+        Check { root, pages, began_in: None, is_whole, descendants: 0, counted, dependencies }
     }
 
     /// Goes on with a root that has been required, and adds to `effort`.
@@ -121,7 +122,8 @@ impl Check {
             }
             if relation == Relation::Children {
                 check_descendant(root, other, terms)?;
-                self.descendants += u64::from(counted(other));
+                self.descendants += 1;
+                self.counted.extend(counted(other).then_some(other.seq));
                 self.visit(other, watched);
                 continue;
             }

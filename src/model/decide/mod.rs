@@ -16,6 +16,7 @@ mod retry;
 pub mod schedules;
 mod spawn;
 pub mod submit;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 
 pub use configuration::Configuration;
 pub use delete::Pruning;
+pub use tally::Tally;
 pub use update::{Edit, release};
 
 use super::{Core, Kinds, Missing, Name, Refusal, Relation, Scope, Seq, Task};

@@ -2,7 +2,9 @@
 
 use foldhash::HashSet;
 
-use super::{BUDGET, Decision, Halt, Origin, note_needed, note_needs, observe, update};
+use super::{
+    BUDGET, Decision, Halt, Origin, note_needed, note_needs, observe, tally::Reached, update,
+};
 use crate::model::{
     CascadeKind, Core, Missing, Payload, Placement, Refusal, Relation, Scope, Seq, State, Task,
     lifecycle::Round,
@@ -70,8 +72,14 @@ pub fn plan_revival(
 }
 
 impl Reach {
-    pub fn reopened(self) -> Vec<Seq> {
-        self.reopened
+    /// Notes what it reopens, and where its cascades go on.
+    pub(super) fn note_in(&self, reached: &mut Reached) {
+        reached.tasks.extend(&self.reopened);
+        let children =
+            self.more_children.iter().map(|(seq, after)| (*seq, Relation::Children, *after));
+        let dependents =
+            self.more_dependents.iter().map(|(seq, after)| (*seq, Relation::Dependents, *after));
+        reached.pages.extend(children.chain(dependents));
     }
 
     /// `payload` is for the task that was named.

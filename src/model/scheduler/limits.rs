@@ -1,6 +1,6 @@
 //! What the settings of queues and keys allow, given what is queued and running.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use super::{Scheduler, backlog::KeyLoad};
 use crate::model::{
@@ -194,6 +194,24 @@ impl Limits<'_> {
         let KeyLoad { queued, running, .. } = self.key_load(queue, &key);
         let settings = own.map(|own| own.settings.clone()).unwrap_or_default();
         KeyView { key, settings, queued, running: running.into() }
+    }
+
+    /// The `limit` keys of a queue that have the most tasks queued and running.
+    pub fn busiest_keys(&self, queue: &Name, limit: usize) -> Vec<KeyView> {
+        let mut busiest = BTreeSet::new();
+        for (key, load) in self.scheduler.backlog(queue).into_iter().flat_map(|it| it.key_loads()) {
+            let rank = (Reverse(load.queued + u64::from(load.running)), key);
+            if !key.is_empty()
+                && rank.0.0 > 0
+                && (busiest.len() < limit || busiest.last() > Some(&rank))
+            {
+                busiest.insert(rank);
+                if busiest.len() > limit {
+                    busiest.pop_last();
+                }
+            }
+        }
+        busiest.into_iter().map(|(_, key)| self.key_view(queue, key.clone())).collect()
     }
 
     /// The first `limit` of a queue's keys that come after `after`, and have settings or tasks.

@@ -108,6 +108,16 @@ entity!(
 );
 
 entity!(
+    /// What queues did in each period. A new period takes the slot of the oldest.
+    history, "taskyard_history", {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub slot: i64,
+        pub start_time: i64,
+        pub record: Vec<u8>,
+    }
+);
+
+entity!(
     /// The small records that have no table of their own, as of the last compaction.
     metadata, "taskyard_metadata", {
         #[sea_orm(primary_key, auto_increment = false)]

@@ -224,6 +224,7 @@ impl Recorded for (Time, Filter) {
             created_after: it.created_after.map(|time| time.0),
             created_before: it.created_before.map(|time| time.0),
             only: it.only.map(|seq| seq.0),
+            depends_on: it.depends_on,
         };
         r::Claim { expires: expires.0, filter: Some(filter) }
     }
@@ -240,6 +241,8 @@ impl Recorded for (Time, Filter) {
             created_after: it.created_after.map(Time),
             created_before: it.created_before.map(Time),
             only: it.only.map(Seq),
+            depends_on: it.depends_on,
+            ..Filter::default()
         };
         Some((Time(expires), filter))
     }

@@ -1,11 +1,13 @@
 // The end user's page behind a Share link: `/share#<token>`, with `&id=<id>` for one task.
 
-import { call, is, session } from "./lib/api.js";
+import { is, isFinal } from "./lib/client.js";
 import { h, patch } from "./lib/dom.js";
-import { dateTime } from "./lib/format.js";
-import { follow, poll, watch, within } from "./lib/live.js";
-import { failureOf, isFinal, stateOf } from "./lib/task.js";
-import { aside, button, empty, heading, notices, when } from "./parts/basics.js";
+import { persist, poll, read, watch, within } from "./lib/live.js";
+import { client } from "./lib/session.js";
+import { failureOf, stateOf } from "./lib/task.js";
+import { dateTime } from "./lib/time.js";
+import { button, notices } from "./parts/act.js";
+import { aside, empty, heading, when } from "./parts/basics.js";
 import { content, files, progress, runTime, stateBadge } from "./parts/task.js";
 
 /** @import { Content, Task } from "./lib/types.js" */
@@ -37,8 +39,9 @@ function item(task) {
   const state = stateOf(task);
   const times = [
     task.endTime ? ["Ended ", when(task.endTime)] : ["Requested ", when(task.createTime)],
-    task.startTime && ` · ${isFinal(task) ? "took" : "running for"} ${runTime(task)}`,
-    task.nextRunTime && ` · starts ${dateTime(task.nextRunTime)}`,
+    runTime(task) && ` · ${isFinal(task) ? "took" : "running for"} ${runTime(task)}`,
+    task.nextRunTime &&
+      ` · ${task.startTime ? "tries again" : "starts"} ${dateTime(task.nextRunTime)}`,
   ];
   const failure = state === "failed" && task.failure && failureOf(task.failure);
   return h(
@@ -81,40 +84,64 @@ function showOne(id) {
   });
 }
 
+/**
+ * The newest `wanted` tasks, and whether there are more.
+ * @param {number} wanted
+ */
+async function newest(wanted) {
+  /** @type {Task[]} */
+  const tasks = [];
+  /** @type {string | undefined} */
+  let pageToken;
+  do {
+    /** @type {{ tasks?: Task[], nextPageToken?: string }} */
+    const reply = await read(page, "TaskService/List", {
+      pageSize: Math.min(wanted - tasks.length, 1000),
+      pageToken,
+    });
+    tasks.push(...(reply.tasks ?? []));
+    pageToken = reply.nextPageToken;
+  } while (pageToken && tasks.length < wanted);
+  return { tasks, hasMore: Boolean(pageToken) };
+}
+
 function showMany() {
-  let [pageSize, pause] = [PAGE_SIZE, 10_000];
+  let [wanted, pause] = [PAGE_SIZE, 10_000];
   const refresh = poll(page, async () => {
-    const { tasks, nextPageToken } = await call("TaskService/List", { pageSize }, page.signal);
-
+    const { tasks, hasMore } = await newest(wanted);
+    const more = () => ((wanted = 2 * tasks.length), refresh());
     draw(
-      tasks?.map(item) ??
-        empty("tasks", "Nothing here yet", "Tasks appear as soon as they are requested."),
-      nextPageToken && pageSize < 1000 && button("Show older", more),
+      tasks.length
+        ? tasks.map(item)
+        : empty("tasks", "Nothing here yet", "Tasks appear as soon as they are requested."),
+      hasMore && button("Show older", more, { "data-key": "_more" }),
     );
-    return pause;
+    // Keeps the running times moving.
+    return tasks.some((task) => stateOf(task) === "running") ? 1000 : pause;
   });
-
-  function more() {
-    pageSize *= 2;
-    refresh();
-  }
 
   const watching = within(page);
   let [second, changes] = [0, 0];
-  follow(watching, "TaskService/WatchMany", {}, ({ tasks = [] }) => {
-    const now = Math.floor(Date.now() / 1000);
-    [second, changes] = [now, (now === second ? changes : 0) + tasks.length];
-    if (changes > FLOOD) {
-      watching.end();
-      pause = 1000;
+  persist(watching, async () => {
+    for await (const { tasks = [] } of client.follow(
+      "TaskService/WatchMany",
+      () => ({}),
+      watching,
+    )) {
+      const now = Math.floor(Date.now() / 1000);
+      [second, changes] = [now, (now === second ? changes : 0) + tasks.length];
+      if (changes > FLOOD) {
+        watching.end();
+        pause = 1000;
+      }
+      refresh();
     }
-    refresh();
   });
 }
 
 const [token, ...rest] = location.hash.slice(1).split("&");
 const id = new URLSearchParams(rest.join("&")).get("id");
-session.token = token;
+client.token = token;
 document.body.append(root, notices);
 addEventListener("hashchange", () => location.reload());
 if (!/^share\.[\w.-]+$/.test(token)) page.fail(undefined);

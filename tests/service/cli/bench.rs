@@ -27,6 +27,7 @@ async fn each_workload_reports_its_figure() {
         ("backlog --tasks 100", "resident_mib"),
         ("rate --tasks 20", "percent_of_limit"),
         ("idle --seconds 1", "percent_of_a_core"),
+        ("failures --tasks 1000", "summarize_ms"),
         ("queries --tasks 100", "list_two_labels_ms"),
         ("group --tasks 100", "tasks_per_s"),
         ("chain --tasks 10", "step_ms"),

@@ -34,7 +34,10 @@ async fn clear_spares_running_tasks_and_wait_outlasts_them() {
     let attempt = worker.assigned("a").await;
     assert!(shell.run("workers").await.ok().contains("scripted"));
 
-    assert_eq!(shell.run("queue clear default").await.ok(), "cancelled 1 task\n");
+    assert_eq!(
+        shell.run("queue clear default").await.ok(),
+        "cancelled 1 task, sparing 1 that matches\n"
+    );
     shell.run("queue wait default --timeout 50ms").await.fails_with("still busy");
     let (waited, ()) = tokio::join!(shell.run("queue wait default"), worker.succeed(&attempt, ""));
     waited.ok();

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod bench;
+mod failures;
 mod input;
 mod management;
 mod patterns;

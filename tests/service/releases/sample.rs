@@ -136,7 +136,7 @@ pub async fn everything(node: &Node) -> String {
     listed.schedules.retain(|schedule| !schedule.name.starts_with(MOVING));
     for schedule in &mut listed.schedules {
         // 0.1.0 did not have these fields.
-        (schedule.status, schedule.last_outcome) = Default::default();
+        (schedule.status, schedule.last_outcome, schedule.declared) = Default::default();
         (schedule.status_message, schedule.last_task_id) = Default::default();
     }
     shown + &line(&listed)

@@ -57,6 +57,10 @@ impl Api {
             tasks.submit_and_watch(SubmitAndWatchRequest) -> Streaming<SubmitAndWatchResponse>;
         try_get: tasks.get(GetRequest) -> GetResponse;
         try_list: tasks.list(ListRequest) -> ListResponse;
+        try_summarize: tasks.summarize(SummarizeRequest) -> SummarizeResponse;
+        try_graph: tasks.get_graph(GetGraphRequest) -> GetGraphResponse;
+        try_history: queues.get_history(GetHistoryRequest) -> GetHistoryResponse;
+        try_get_caller: nodes.get_caller(GetCallerRequest) -> GetCallerResponse;
         try_watch: tasks.watch(WatchRequest) -> Streaming<WatchResponse>;
         try_watch_many: tasks.watch_many(WatchManyRequest) -> Streaming<WatchManyResponse>;
         try_read_log: tasks.read_log(ReadLogRequest) -> Streaming<ReadLogResponse>;

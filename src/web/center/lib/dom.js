@@ -92,7 +92,8 @@ function update(old, node) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    if (!node.hasAttribute(name)) old.removeAttribute(name);
+    // That one belongs to an action that is under way.
+    if (!node.hasAttribute(name) && name !== "aria-busy") old.removeAttribute(name);
   }
   for (const { name, value } of node.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);

@@ -1,15 +1,6 @@
-// Numbers, times and JSON as people read and write them.
+// Numbers, labels and JSON as people read and write them.
 
-/** @type {[string, number][]} */
-const UNITS = [
-  ["d", 86400],
-  ["h", 3600],
-  ["m", 60],
-  ["s", 1],
-  ["ms", 0.001],
-];
 const NUMBER = new Intl.NumberFormat();
-const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 /**
  * A whole number with every digit, however large.
@@ -34,77 +25,65 @@ export function bytes(size = "0") {
 }
 
 /**
- * Roughly how long, in at most two units.
- * @param {number} seconds
- */
-export function span(seconds) {
-  if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))}ms`;
-  if (seconds < 60) return `${rounded(seconds)}s`;
-  const at = UNITS.findIndex(([, size]) => seconds >= size);
-  const [[large, size], [small, smallSize]] = [UNITS[at], UNITS[at + 1]];
-  const rest = Math.floor((seconds % size) / smallSize);
-  return `${Math.floor(seconds / size)}${large}${rest ? ` ${rest}${small}` : ""}`;
-}
-
-/**
- * Seconds from `start` until `end`, or until now.
- * @param {string} start
- * @param {string} [end]
- */
-export const elapsed = (start, end) =>
-  ((end ? Date.parse(end) : Date.now()) - Date.parse(start)) / 1000;
-
-/**
- * Such as "5m ago" or "in 2h 10m".
- * @param {string} time
- */
-export function relative(time) {
-  const seconds = Math.round(elapsed(time));
-  if (Math.abs(seconds) < 2) return "now";
-  return seconds > 0 ? `${span(seconds).split(" ")[0]} ago` : `in ${span(-seconds)}`;
-}
-
-/** @param {string} time */
-export const dateTime = (time) => DATE.format(new Date(time));
-
-/**
- * A protobuf duration in the largest unit that holds it exactly.
- * @param {string} [duration]
- */
-export function writeDuration(duration) {
-  if (!duration) return "";
-  const seconds = parseFloat(duration);
-  const unit = UNITS.find(([, size]) => size >= 1 && seconds && seconds % size === 0);
-  return unit ? `${seconds / unit[1]}${unit[0]}` : `${seconds}s`;
-}
-
-/**
- * Reads "90s", "1.5h" or "30d" as a protobuf duration. Empty text gives nothing.
+ * Reads a whole number, and keeps it as text, which protobuf JSON takes without rounding. Empty
+ * text gives nothing.
  * @param {string} text
+ * @param {{ bits?: number, signed?: boolean }} range
  */
-export function readDuration(text) {
+export function readInteger(text, { bits = 32, signed = false } = {}) {
   if (!text) return undefined;
-  const [, number, name] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(text) ?? [];
-  const unit = UNITS.find(([known]) => known === name);
-  if (!unit)
-    throw new Error(`“${text}” is not a duration. Write it like 500ms, 30s, 5m, 2h or 7d.`);
-  return `${(Number(number) * unit[1]).toFixed(3)}s`;
+  if (!(signed ? /^-?\d+$/ : /^\d+$/).test(text)) {
+    throw new Error(`“${text}” is not a whole number${signed ? "" : " of zero or more"}.`);
+  }
+  const number = BigInt(text);
+  if (number !== (signed ? BigInt.asIntN(bits, number) : BigInt.asUintN(bits, number))) {
+    throw new Error(`${text} is too large.`);
+  }
+  return String(number);
 }
 
+const QUOTED = /"(?:[^"\\]|\\.)*"/.source;
+/** A value that is not quoted runs on past a comma, unless another label follows. */
+const LABEL = new RegExp(
+  `[\\s,]*(${QUOTED}|[^=,\\s][^=,]*?)\\s*=\\s*(${QUOTED}|.*?)(?:[\\s,]*$|\\s*,(?=[\\s,]*(?:${QUOTED}\\s*|[^=,]+)=))`,
+  "gy",
+);
+
 /**
- * Reads "user=42, plan=pro".
+ * Reads `user=42, city="Paris, TX"`. Spaces around names and values count only inside quotes.
  * @param {string} text
  */
 export function readLabels(text) {
-  const pairs = text ? text.split(/,\s*(?=[^,=]+=)/) : [];
-  return Object.fromEntries(
-    pairs.map((pair) => {
-      const at = pair.indexOf("=");
-      if (at < 1) throw new Error(`“${pair}” is not a label. Write it like user=42.`);
-      return [pair.slice(0, at), pair.slice(at + 1)];
-    }),
-  );
+  /** @type {Map<string, string>} */
+  const labels = new Map();
+  /** @param {string} part */
+  const plain = (part) => (new RegExp(`^${QUOTED}$`).test(part) ? JSON.parse(part) : part);
+  const rest = text.replace(LABEL, (_, name, value) => {
+    if (labels.has(plain(name))) throw new Error(`The label ${name} is given twice.`);
+    labels.set(plain(name), plain(value));
+    return "";
+  });
+  if (rest.trim()) throw new Error(`“${rest.trim()}” is not a label. Write it like user=42.`);
+  return Object.fromEntries(labels);
 }
+
+/**
+ * Labels as `readLabels` takes them.
+ * @param {Record<string, string>} labels
+ */
+export function writeLabels(labels = {}) {
+  /** @param {string} part */
+  const quoted = (part) => (/^$|^\s|\s$|[,="]/.test(part) ? JSON.stringify(part) : part);
+  return Object.entries(labels)
+    .map((pair) => pair.map(quoted).join("="))
+    .join(", ");
+}
+
+/**
+ * The line of a failure's message that gives the cause.
+ * @param {string} message
+ */
+export const headline = (message = "") => message.trim().split("\n", 1)[0];
 
 /**
  * Indents JSON by moving only its white space, since parsing would round its numbers.
@@ -126,3 +105,9 @@ export function indented(text) {
     return token === ":" ? ": " : token.trim();
   });
 }
+
+/**
+ * Reads ids that commas or spaces set apart.
+ * @param {string} text
+ */
+export const readIds = (text) => text.split(/[\s,]+/).filter(Boolean);

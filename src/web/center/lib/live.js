@@ -1,15 +1,62 @@
 // Keeps a page up to date, through lost connections and restarts of the server.
 
-import { is, stream } from "./api.js";
+import { backOff, mayPass } from "./client.js";
+import { client } from "./session.js";
 
-/** @import { Page, Streams, Task } from "./types.js" */
+/** @import { Page, Replies, Task } from "./types.js" */
 /** @typedef {Pick<Page, "signal" | "fail">} Scope */
 
 /** However often a poll is asked to hurry, it rests this many milliseconds between two runs. */
 const REST = 150;
+/** A read with no answer after this long counts as lost. */
+const READ_TIMEOUT = 30_000;
+/** How often a finished task is looked at, in case someone has retried it. */
+const REWATCH = 2000;
+/** The longest that a press holds replies back. */
+const LONGEST_PRESS = 1500;
 
 /** @param {number} milliseconds */
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** Settles once the press that is under way has become a click. */
+let pressed = Promise.resolve();
+addEventListener("pointerdown", () => {
+  const lifted = new Promise((resolve) => (onpointerup = onpointercancel = resolve));
+  pressed = Promise.race([lifted, sleep(LONGEST_PRESS)]).then(() => sleep(0));
+});
+
+/**
+ * Reads for a page. The reply waits while a pointer is pressed, so nothing moves from under a click,
+ * and never comes once the scope has ended.
+ * @template {keyof Replies} M
+ * @param {Scope} scope
+ * @param {M} method
+ * @param {object} request
+ */
+export async function read({ signal }, method, request) {
+  // A count may rightly take long, and asking again would only start it over.
+  const timeout = method === "TaskService/Summarize" ? 20 * READ_TIMEOUT : READ_TIMEOUT;
+  const reply = await client.call(method, request, { signal, timeout });
+  await pressed;
+  signal.throwIfAborted();
+  return reply;
+}
+
+/**
+ * Reads every page of a listing.
+ * @template {`${string}/List${"Queues" | "Schedules" | "Workers"}` & keyof Replies} M
+ * @param {Scope} scope
+ * @param {M} method
+ */
+export async function readAll(scope, method) {
+  /** @type {Replies[M][]} */
+  const pages = [];
+  do {
+    const pageToken = pages.at(-1)?.nextPageToken;
+    pages.push(await read(scope, method, { pageSize: 1000, pageToken }));
+  } while (pages.at(-1)?.nextPageToken);
+  return pages;
+}
 
 /**
  * Runs `step` until it succeeds. An error that trying again cannot mend fails the scope.
@@ -17,13 +64,11 @@ const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, mil
  * @param {() => Promise<unknown>} step
  */
 export async function persist(scope, step) {
-  for (let wait = 300; !scope.signal.aborted; wait = Math.min(wait * 2, 4000)) {
+  for (let failures = 0; !scope.signal.aborted; await backOff(failures++)) {
     try {
       return void (await step());
     } catch (error) {
-      if (scope.signal.aborted) return;
-      if (!is(error, "UNAVAILABLE", "ABORTED", "DEADLINE_EXCEEDED")) return scope.fail(error);
-      await sleep(wait * (0.5 + Math.random()));
+      if (!scope.signal.aborted && !mayPass(error)) return scope.fail(error);
     }
   }
 }
@@ -52,19 +97,20 @@ export function poll(scope, step) {
 }
 
 /**
- * Reads a stream to its end, opening it again whenever it breaks.
- * @template {keyof Streams} M
+ * As `poll`, for a step that may cost the service much: it takes at most a tenth of the time.
  * @param {Scope} scope
- * @param {M} method
- * @param {object} request
- * @param {(reply: Streams[M], first: boolean) => void} receive `first` is true after each opening.
+ * @param {number} pause The shortest, in milliseconds.
+ * @param {() => Promise<unknown>} step
  */
-export const follow = (scope, method, request, receive) =>
-  persist(scope, () => stream(method, request, scope.signal, receive));
+export const pollGently = (scope, pause, step) =>
+  poll(scope, async () => {
+    const began = performance.now();
+    await step();
+    return Math.max(pause, 10 * (performance.now() - began));
+  });
 
 /**
- * Hears of each change to one task. A watch ends with its task, so it is opened again now and then
- * in case someone has retried it.
+ * Hears of each change to one task. A watch ends with its task, so it is then opened again.
  * @param {Scope} scope
  * @param {string} id
  * @param {(task: Task) => void} receive
@@ -72,8 +118,8 @@ export const follow = (scope, method, request, receive) =>
  */
 export const watch = (scope, id, receive) =>
   poll(scope, async () => {
-    await stream("TaskService/Watch", { id }, scope.signal, ({ task }) => receive(task));
-    return 10_000;
+    for await (const task of client.watch(id, scope)) receive(task);
+    return REWATCH;
   });
 
 /**

@@ -1,6 +1,6 @@
 // What a task's fields mean, in words.
 
-import { relative } from "./format.js";
+import { relative } from "./time.js";
 
 /** @import { Failure, State, Task } from "./types.js" */
 
@@ -34,7 +34,8 @@ const WAITS = {
 };
 
 /** @type {Record<string, string>} */
-const FAILURES = {
+export const FAILURES = {
+  ERROR: "Failed",
   CRASHED: "Crashed",
   TIMED_OUT: "Timed out",
   WORKER_LOST: "Worker lost",
@@ -51,8 +52,11 @@ export const stateOf = (task) => /** @type {State} */ (task.state.slice(6).toLow
 /** @param {string} state */
 export const stateName = (state) => `STATE_${state.toUpperCase()}`;
 
-/** @param {Task} task */
-export const isFinal = (task) => STATES.indexOf(stateOf(task)) > 2;
+/**
+ * Whether it failed only because of another task.
+ * @param {Task} task
+ */
+export const neverRan = (task) => task.failure?.reason === "FAILURE_REASON_DEPENDENCY_FAILED";
 
 /** @param {Task} task */
 export const titleOf = ({ spec, id }) => spec?.title || spec?.labels?.step || spec?.kind || id;
@@ -71,5 +75,5 @@ export const failureOf = ({ reason = "" }) =>
 /** @param {string} id */
 export const taskLink = (id) => `#/task?${new URLSearchParams({ id })}`;
 
-/** @param {Record<string, string>} filter */
-export const tasksLink = (filter) => `#/tasks?${new URLSearchParams(filter)}`;
+/** @param {string} name */
+export const queueLink = (name) => `#/queue?${new URLSearchParams({ name })}`;

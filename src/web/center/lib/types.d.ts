@@ -64,6 +64,59 @@ export interface Filter {
   labels?: Record<string, string>;
   createdAfter?: string;
   createdBefore?: string;
+  endedAfter?: string;
+  endedBefore?: string;
+  dependsOn?: string;
+  failureReason?: string;
+  failureContains?: string;
+  failureGroup?: string;
+}
+
+export interface Group {
+  name?: string;
+  count: string;
+  exampleId?: string;
+  filter: Filter;
+  exampleFailure?: Failure;
+  exampleEndTime?: string;
+}
+
+export type Tally = { count?: string; relatives?: string; spared?: string };
+export type Timing = { count?: string; mean?: string; max?: string };
+export type Activity = { finished?: Counts; wait?: Timing; run?: Timing };
+
+export interface History {
+  step: string;
+  periods: { startTime: string; activity: Activity }[];
+  kinds?: { queue?: string; kind?: string; activity: Activity }[];
+}
+
+export interface Caller {
+  name?: string;
+  roles?: string[];
+  allQueues?: boolean;
+  queues?: string[];
+  time?: string;
+}
+
+export interface Key {
+  key: string;
+  settings?: {
+    weight?: number;
+    concurrency?: number;
+    rate?: Rate;
+    capacity?: string;
+    paused?: boolean;
+  };
+  counts?: Counts;
+}
+
+export interface Member {
+  name?: string;
+  address?: string;
+  leader?: boolean;
+  version?: string;
+  startTime?: string;
 }
 
 export interface QueueSettings {
@@ -103,6 +156,9 @@ export interface Schedule {
   statusMessage?: string;
   lastTaskId?: string;
   lastOutcome?: string;
+  allowOverlap?: boolean;
+  skipMissed?: boolean;
+  declared?: boolean;
 }
 
 export interface Worker {
@@ -112,24 +168,34 @@ export interface Worker {
   slots?: number;
   running?: number;
   lastSeenTime?: string;
+  draining?: boolean;
+  disconnected?: boolean;
 }
 
 export interface Replies {
-  "TaskService/Submit": { task: Task };
+  "TaskService/Submit": { task: Task; duplicate?: boolean };
   "TaskService/Get": { task: Task };
   "TaskService/List": { tasks?: Task[]; nextPageToken?: string };
   "TaskService/Release": object;
-  "TaskService/Cancel": { count?: string };
-  "TaskService/Retry": { count?: string };
-  "TaskService/Delete": { count?: string };
+  "TaskService/Summarize": { total?: string; groups?: Group[]; groupCount?: string };
+  "TaskService/GetGraph": { tasks?: Task[]; partial?: boolean };
+  "TaskService/Update": Tally;
+  "TaskService/Cancel": Tally;
+  "TaskService/Retry": Tally;
+  "TaskService/Delete": Tally;
   "TaskService/Share": { path: string; token: string; expireTime: string };
   "QueueService/GetQueue": { queue: Queue };
   "QueueService/ListQueues": { queues?: Queue[]; nextPageToken?: string };
   "QueueService/UpdateQueue": object;
   "QueueService/DeleteQueue": object;
+  "QueueService/ListKeys": { keys?: Key[]; nextPageToken?: string };
+  "QueueService/UpdateKey": object;
+  "QueueService/GetHistory": History;
+  "NodeService/GetCaller": Caller;
+  "NodeService/ListNodes": { nodes?: Member[] };
   "ScheduleService/ListSchedules": { schedules?: Schedule[]; nextPageToken?: string };
   "ScheduleService/GetSchedule": { schedule: Schedule };
-  "ScheduleService/PutSchedule": object;
+  "ScheduleService/PutSchedule": { schedule: Schedule };
   "ScheduleService/TriggerSchedule": { taskId: string };
   "ScheduleService/DeleteSchedule": object;
   "WorkerService/ListWorkers": { workers?: Worker[]; nextPageToken?: string };
@@ -137,8 +203,8 @@ export interface Replies {
 
 export interface Streams {
   "TaskService/Watch": { task: Task };
-  "TaskService/WatchMany": { tasks?: Task[] };
-  "TaskService/ReadLog": { attempt?: number; text?: string };
+  "TaskService/WatchMany": { tasks?: Task[]; resumeTime?: string };
+  "TaskService/ReadLog": { attempt?: number; text?: string; cursor?: string };
 }
 
 /** What `h` and `patch` take as content. Strings become text nodes, and empty values nothing. */

@@ -1,54 +1,51 @@
 // Every queue's counts and limits, and why one that does not move is stuck.
 
-import { allPages, call } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
-import { count, plural, rounded, span } from "../lib/format.js";
-import { poll } from "../lib/live.js";
-import { STATES, tasksLink, waitOf } from "../lib/task.js";
-import { forMatching } from "../parts/actions.js";
-import { aside, badge, button, card, empty, heading, table } from "../parts/basics.js";
+import { filterLink } from "../lib/filter.js";
+import { count, plural } from "../lib/format.js";
+import { poll, readAll } from "../lib/live.js";
+import { may } from "../lib/session.js";
+import { STATES, queueLink, stateName } from "../lib/task.js";
+import { button } from "../parts/act.js";
+import { aside, badge, empty, heading, table } from "../parts/basics.js";
+import { historyCard } from "../parts/history.js";
 import { describeLimits, editQueue } from "../parts/limits.js";
-import { chart, currentRate, record } from "../parts/throughput.js";
+import { queueActions, tiles, waitReasons } from "../parts/queue.js";
 
-/** @import { Content, Page, Queue, State } from "../lib/types.js" */
+/** @import { Content, Page, Queue } from "../lib/types.js" */
 
-/** A queue whose oldest task has waited this many seconds is asked why. */
-const SLOW = 2;
-/** How many queues are asked at each refresh. */
-const ASKED = 8;
-
-/** @param {Queue} queue */
-const age = (queue) => parseFloat(queue.oldestQueuedAge ?? "0");
+const COLUMNS = [
+  "Queue",
+  "Waiting",
+  "Queued",
+  "Running",
+  "Succeeded",
+  "Failed",
+  "Cancelled",
+  "Actions",
+];
 
 /** @param {Page} page */
 export function queuesPage(page) {
+  const [top, list] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
+  page.root.append(top, historyCard(page, {}), list);
+  const askWhy = waitReasons(page);
   const refresh = poll(page, async () => {
-    const pages = await allPages("QueueService/ListQueues", page.signal);
-    const queues = pages.flatMap((it) => it.queues ?? []);
-    record(queues);
-    const reasons = await whySlow(queues, page.signal);
-    const columns = [
-      "Queue",
-      "Waiting",
-      "Queued",
-      "Running",
-      "Succeeded",
-      "Failed",
-      "Cancelled",
-      "Actions",
-    ];
-    const rows = queues.map((queue) => row(queue, reasons.get(queue.name), refresh));
+    const queues = (await readAll(page, "QueueService/ListQueues")).flatMap(
+      (it) => it.queues ?? [],
+    );
+    const why = await askWhy(queues);
+    const create = may("admin") && button("New queue", () => editQueue(undefined, refresh));
     patch(
-      page.root,
-      heading(
-        "Queues",
-        plural(queues.length, "queue"),
-        button("New queue", () => editQueue(undefined, refresh)),
-      ),
-      totals(queues),
-      card("Throughput", chart()),
+      top,
+      heading("Queues", plural(queues.length, "queue"), create),
+      tiles(["waiting", "queued", "running", "failed"], queues),
+    );
+    const rows = queues.map((queue) => row(queue, why(queue), refresh));
+    patch(
+      list,
       rows.length
-        ? table("Queues", columns, rows)
+        ? table("Queues", COLUMNS, rows)
         : empty("queues", "No queues", "None of this token's queues exists yet."),
     );
     return 1000;
@@ -56,94 +53,29 @@ export function queuesPage(page) {
 }
 
 /**
- * @param {Queue[]} queues
- * @param {AbortSignal} signal
- */
-async function whySlow(queues, signal) {
-  const slowest = queues.filter((queue) => age(queue) >= SLOW).sort((a, b) => age(b) - age(a));
-  const reasons = slowest.slice(0, ASKED).map(async ({ name }) => {
-    const filter = { queue: name, states: ["STATE_QUEUED"] };
-    const { tasks } = await call("TaskService/List", { filter, pageSize: 1 }, signal);
-    return /** @type {const} */ ([name, tasks && waitOf(tasks[0])?.reason]);
-  });
-  return new Map(await Promise.all(reasons));
-}
-
-/** @param {Queue[]} queues */
-function totals(queues) {
-  /** @type {(label: string, value: string, state: State) => Node} */
-  const tile = (label, value, state) =>
-    h(
-      "a",
-      { class: `card tile ${state}`, href: tasksLink({ state }) },
-      h("span", {}, label),
-      h("strong", {}, value),
-    );
-  /** @param {State} state */
-  const sum = (state) =>
-    count(queues.reduce((all, it) => all + Number(it.counts?.[state] ?? 0), 0));
-  return h(
-    "div",
-    { class: "tiles" },
-    tile("Queued", sum("queued"), "queued"),
-    tile("Running", sum("running"), "running"),
-    tile("Finished per second", rounded(currentRate()), "succeeded"),
-    tile("Failed", sum("failed"), "failed"),
-  );
-}
-
-/**
  * @param {Queue} queue
- * @param {string | undefined} reason
+ * @param {Content} why
  * @param {() => void} refresh
  */
-function row(queue, reason, refresh) {
+function row(queue, why, refresh) {
   const { name, counts = {} } = queue;
-  const paused = queue.settings?.paused ?? false;
-  async function togglePause() {
-    await call("QueueService/UpdateQueue", {
-      name,
-      settings: { paused: !paused },
-      updateMask: "paused",
-    });
-    refresh();
-  }
-  function clear() {
-    const filter = { queue: name, states: ["STATE_WAITING", "STATE_QUEUED"] };
-    const consequence = `This cancels the waiting and queued tasks of ${name}, and their children in any queue. Running ones carry on.`;
-    return forMatching("Cancel", filter, refresh, consequence);
-  }
-
   /** @type {Content[]} */
   const cells = [
     [
-      h("a", { class: "name", href: tasksLink({ queue: name }) }, name),
-      paused && badge("paused", "waiting"),
+      h("a", { class: "name", href: queueLink(name) }, name),
+      queue.settings?.paused && badge("paused", "waiting"),
       aside(describeLimits(queue)),
-      reason &&
-        h(
-          "div",
-          { class: "aside warning" },
-          `Oldest has waited ${span(Math.round(age(queue)))} · newest: ${reason}`,
-        ),
+      why,
     ],
-    ...STATES.map((state) =>
-      h(
+    ...STATES.map((state) => {
+      const href = filterLink({ queue: name, states: [stateName(state)] });
+      return h(
         "a",
-        {
-          class: counts[state] ? `count ${state}` : "count zero",
-          href: tasksLink({ queue: name, state }),
-        },
+        { class: counts[state] ? `count ${state}` : "count zero", href },
         count(counts[state]),
-      ),
-    ),
-    h(
-      "div",
-      { class: "actions" },
-      button(paused ? "Resume" : "Pause", togglePause),
-      button("Limits", () => editQueue(queue, refresh)),
-      button("Clear", clear),
-    ),
+      );
+    }),
+    h("div", { class: "actions" }, queueActions(queue, refresh)),
   ];
   return { key: name, cells };
 }

@@ -1,21 +1,9 @@
-// Signing in with a token, and where it is kept.
+// The form that asks for a token.
 
-import { call, is, session } from "../lib/api.js";
+import { is } from "../lib/client.js";
 import { h } from "../lib/dom.js";
+import { signIn } from "../lib/session.js";
 import { checkbox, field, form } from "../parts/forms.js";
-
-const STORED = "taskyard.token";
-
-/** Takes up the token of an earlier visit, if there is one. */
-export function restoreToken() {
-  session.token = sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED) ?? "";
-}
-
-export function forgetToken() {
-  session.token = "";
-  sessionStorage.removeItem(STORED);
-  localStorage.removeItem(STORED);
-}
 
 /** @param {() => void} signedIn */
 export function signInForm(signedIn) {
@@ -32,16 +20,12 @@ export function signInForm(signedIn) {
   ];
   /** @param {import("../parts/forms.js").Values} values */
   async function run(values) {
-    session.token = values("token");
     try {
-      await call("QueueService/ListQueues", { pageSize: 1 });
+      await signIn(values("token"), Boolean(values("stay")));
     } catch (cause) {
-      if (is(cause, "UNAUTHENTICATED")) throw new Error("That token was not accepted.", { cause });
-      if (!is(cause, "PERMISSION_DENIED")) throw cause;
-      // The token is good, but cannot read.
-      history.replaceState(null, "", "#/submit");
+      if (!is(cause, "UNAUTHENTICATED")) throw cause;
+      throw new Error("That token was not accepted.", { cause });
     }
-    (values("stay") ? localStorage : sessionStorage).setItem(STORED, session.token);
     signedIn();
   }
   return h(

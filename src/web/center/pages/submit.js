@@ -1,43 +1,43 @@
 // A form that submits one task, blank or filled in from another.
 
-import { call, is } from "../lib/api.js";
+import { is } from "../lib/client.js";
 import { h } from "../lib/dom.js";
-import { readDuration, readLabels, writeDuration } from "../lib/format.js";
-import { persist } from "../lib/live.js";
+import { readIds, readInteger, readLabels, writeLabels } from "../lib/format.js";
+import { persist, read } from "../lib/live.js";
+import { client, may, randomId } from "../lib/session.js";
 import { taskLink } from "../lib/task.js";
-import { explain, heading } from "../parts/basics.js";
+import { readDuration, writeDuration } from "../lib/time.js";
+import { explain, toast } from "../parts/act.js";
+import { heading } from "../parts/basics.js";
 import { knownNames } from "../parts/filter.js";
-import { checkbox, field, form, grid, labelled, select } from "../parts/forms.js";
+import { checkbox, field, form, grid, payloadField } from "../parts/forms.js";
 
 /** @import { Page, TaskSpec } from "../lib/types.js" */
 /** @import { Values } from "../parts/forms.js" */
 
-const JSON_TYPE = "application/json";
+/** A full queue that makes callers wait refuses just before this many milliseconds. */
+const TIMEOUT = 5000;
 
 /** @param {Page} page */
 export function submitPage(page) {
   const id = page.params.get("like");
   persist(page, async () => {
-    const like = id ? (await call("TaskService/Get", { id }, page.signal)).task.spec : undefined;
+    const like = id ? (await read(page, "TaskService/Get", { id })).task.spec : undefined;
     const title = heading("Submit a task", "Only the kind is required.");
-    page.root.append(title, h("div", { class: "card padded narrow" }, submitForm(like ?? {})));
+    page.root.append(
+      title,
+      h("div", { class: "card padded narrow" }, submitForm(page, like ?? {})),
+    );
   });
 }
 
-/** @param {TaskSpec} like */
-function submitForm(like) {
-  const placeholder = '{"seconds": 10}';
-  const payload = h(
-    "textarea",
-    { name: "payload", rows: 7, spellcheck: "false", placeholder },
-    like.payload?.text,
-  );
-  const copied = payload.value;
-  const type = like.payload?.text ? (like.payload.contentType ?? "") : JSON_TYPE;
-  const types = { [type]: type || "None", [JSON_TYPE]: "JSON", "text/plain": "Text" };
-  const labels = Object.entries(like.labels ?? {}).map((pair) => pair.join("="));
+/**
+ * @param {Page} page
+ * @param {TaskSpec} like
+ */
+function submitForm(page, like) {
+  const payload = payloadField("payload", like.payload);
   const receipt = h("p", { role: "status" });
-
   const fields = [
     grid(
       field(
@@ -52,31 +52,31 @@ function submitForm(like) {
       value: like.title,
       placeholder: "For people, such as Orders, March",
     }),
-    labelled(
-      "Payload",
-      payload,
-      like.payload?.data && "The original's payload is binary, and was not copied.",
-    ),
+    payload.text,
     h(
       "details",
       {},
       h("summary", {}, "More options"),
       grid(
-        labelled("Payload type", select("type", types, type)),
+        payload.type,
         field("Id", "id", { placeholder: "generated" }),
         field("Key", "key", { value: like.key, placeholder: "such as a tenant" }),
-        field("Labels", "labels", { value: labels.join(", "), placeholder: "user=42, plan=pro" }),
-        field("Priority", "priority", { type: "number", value: like.priority, placeholder: "0" }),
+        field("Labels", "labels", {
+          value: writeLabels(like.labels),
+          placeholder: "user=42, plan=pro",
+        }),
+        field("Priority", "priority", { value: like.priority, placeholder: "0" }),
         field("Delay", "delay", { placeholder: "such as 5m" }),
+        field("Expires after", "ttl", { placeholder: "such as 1d" }),
         field("Timeout", "timeout", {
           value: writeDuration(like.timeout),
           placeholder: "such as 1h",
         }),
         field("Max attempts", "maxAttempts", {
-          type: "number",
-          min: 1,
+          inputmode: "numeric",
           value: like.retry?.maxAttempts,
         }),
+        field("Unique key", "unique", { value: like.unique?.key }),
         field("Depends on", "dependsOn", {
           value: like.dependsOn?.join(", "),
           placeholder: "ids, with commas",
@@ -91,52 +91,64 @@ function submitForm(like) {
       checkbox("Hold until released", "hold"),
       checkbox("Run even if a dependency fails", "alwaysRun", like.alwaysRun),
     ),
-    knownNames(),
+    knownNames(page),
     receipt,
   ];
-  return form(fields, {
-    label: "Submit",
-    async run(values) {
-      // A text area changes line ends, so a payload that was not edited is sent as it came.
-      const spec = toSpec(
-        values,
-        payload.value === copied ? (like.payload?.text ?? "") : payload.value,
-      );
-      const retry = like.retry
-        ? { ...like.retry, maxAttempts: spec.retry?.maxAttempts }
-        : spec.retry;
-      const { task } = await call("TaskService/Submit", { task: { ...spec, retry } });
-      receipt.textContent = `Submitted as ${task.id}.`;
-      // A token that may only submit stays here, with its receipt.
-      const refusal = await call("TaskService/Get", { id: task.id }).catch((error) => error);
-      if (!is(refusal, "PERMISSION_DENIED")) location.hash = taskLink(task.id);
-    },
-  });
+  // It lasts until a submit is known to have gone through, so pressing again makes no second task.
+  let generated = randomId();
+
+  /** @param {Values} values */
+  async function run(values) {
+    receipt.textContent = "";
+    const id = values("id") || generated;
+    const spec = { ...toSpec(values, like), id, payload: payload.read() };
+    const { task, duplicate } = await client
+      .call("TaskService/Submit", { task: spec }, { timeout: TIMEOUT })
+      .catch((cause) => {
+        if (is(cause, "UNAVAILABLE", "DEADLINE_EXCEEDED")) {
+          throw new Error(
+            `${explain(cause)} Pressing Submit again is safe: it makes no second task.`,
+            { cause },
+          );
+        }
+        if (!is(cause, "ALREADY_EXISTS") || id !== generated) throw cause;
+        generated = randomId();
+        throw new Error(
+          `This was submitted as ${id} before you edited it. Press Submit again for another task.`,
+          { cause },
+        );
+      });
+    const isAnother = duplicate && task.id !== generated;
+    generated = randomId();
+    receipt.textContent = isAnother
+      ? `No task was made, since ${task.id} exists.`
+      : `Submitted as ${task.id}.`;
+    if (page.signal.aborted || isAnother) toast(receipt.textContent);
+    if (!page.signal.aborted && may("read")) location.hash = taskLink(task.id);
+  }
+  return form(fields, { label: "Submit", run });
 }
 
 /**
  * @param {Values} values
- * @param {string} text The payload, which is sent as typed so that no number is rounded.
+ * @param {TaskSpec} like
  */
-function toSpec(values, text) {
-  const contentType = values("type");
-  try {
-    if (text && contentType === JSON_TYPE) JSON.parse(text);
-  } catch (cause) {
-    const advice = "For plain text, change its type under More options.";
-    throw new Error(`The payload is not JSON: ${explain(cause)}. ${advice}`, { cause });
-  }
-  const plain = ["kind", "queue", "title", "id", "key", "priority", "parentId", "onFinish"];
+function toSpec(values, like) {
+  const plain = ["kind", "queue", "title", "key", "parentId", "onFinish"];
+  const maxAttempts = values("maxAttempts", (text) => {
+    if (Number(readInteger(text)) === 0) throw new Error("It must be at least 1.");
+    return readInteger(text);
+  });
   return {
     ...Object.fromEntries(plain.map((name) => [name, values(name) || undefined])),
-    payload: text ? { text, contentType } : undefined,
-    labels: readLabels(values("labels")),
-    delay: readDuration(values("delay")),
-    timeout: readDuration(values("timeout")),
-    retry: values("maxAttempts") ? { maxAttempts: values("maxAttempts") } : undefined,
-    dependsOn: values("dependsOn")
-      .split(/[\s,]+/)
-      .filter(Boolean),
+    labels: values("labels", readLabels),
+    priority: values("priority", (text) => readInteger(text, { signed: true })),
+    delay: values("delay", readDuration),
+    ttl: values("ttl", readDuration),
+    timeout: values("timeout", readDuration),
+    retry: like.retry || maxAttempts ? { ...like.retry, maxAttempts } : undefined,
+    unique: values("unique") ? { ...like.unique, key: values("unique") } : undefined,
+    dependsOn: values("dependsOn", readIds),
     hold: Boolean(values("hold")),
     alwaysRun: Boolean(values("alwaysRun")),
   };

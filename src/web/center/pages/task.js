@@ -1,64 +1,66 @@
 // One task: why it waits, its progress, graph, attempts, log, result and files.
 
-import { call } from "../lib/api.js";
+import { isFinal } from "../lib/client.js";
 import { h, patch, svg } from "../lib/dom.js";
-import { count, dateTime, elapsed, span, writeDuration } from "../lib/format.js";
-import { poll, watch } from "../lib/live.js";
+import { filterLink } from "../lib/filter.js";
+import { count } from "../lib/format.js";
+import { poll, pollGently, read, watch } from "../lib/live.js";
+import { may } from "../lib/session.js";
 import {
   STATES,
   failureOf,
-  isFinal,
+  queueLink,
+  stateName,
   stateOf,
   taskLink,
-  tasksLink,
   titleOf,
   waitOf,
 } from "../lib/task.js";
-import { share, taskActions } from "../parts/actions.js";
-import { aside, button, card, heading, when } from "../parts/basics.js";
-import { graph, neighbours } from "../parts/graph.js";
+import { dateTime, elapsed, span, writeDuration } from "../lib/time.js";
+import { button } from "../parts/act.js";
+import { pendingActions, taskActions } from "../parts/actions.js";
+import { aside, card, facts, heading, when } from "../parts/basics.js";
+import { graphCard } from "../parts/graph.js";
 import { logCard } from "../parts/log.js";
+import { shareTask } from "../parts/share.js";
 import { content, files, progress, runTime, stateBadge } from "../parts/task.js";
 
-/** @import { Attempt, Content, Counts, Page, Task } from "../lib/types.js" */
+/** @import { Attempt, Content, Counts, Filter, Page, Task } from "../lib/types.js" */
 
 /** @param {Page} page */
 export function taskPage(page) {
   const id = page.params.get("id") ?? "";
-  const [top, main, side] = [h("div"), h("div", { class: "stack" }), h("div", { class: "stack" })];
-  const log = logCard(page, id);
-  page.root.append(
-    top,
-    h("div", { class: "columns" }, h("div", { class: "stack" }, main, log.element), side),
+  const [top, main, side] = [0, 1, 2].map(() => h("div", { class: "stack" }));
+  const [log, graph] = [logCard(page, id), graphCard(id)];
+  const columns = h(
+    "div",
+    { class: "columns" },
+    h("div", { class: "stack" }, main, log.element),
+    side,
   );
+  page.root.append(top, graph.element, columns);
 
   /** @type {Task | undefined} */
   let task;
-  /** @type {Map<string, Task>} */
-  let around = new Map();
-  /** A Retry may have replaced the payload. */
-  let wasRetried = false;
+  /** Only Get brings the payload, which a Release, a Retry or a later submit may have replaced. */
+  let lacksPayload = true;
   /** @param {string} verb */
   function changed(verb) {
-    if (verb === "Delete") location.hash = "#/tasks";
-    else rewatch();
+    if (verb !== "Delete") rewatch();
+    else if (!page.signal.aborted) location.hash = "#/tasks";
   }
 
   /** @param {Task} latest */
   function draw(latest) {
-    const same = task?.createTime === latest.createTime;
     // Another task has its id now.
-    if (task && !same) return location.reload();
-    if (same && BigInt(latest.revision ?? 0) < BigInt(task?.revision ?? 0)) return;
-    if (task && isFinal(task) && latest.revision !== task.revision) {
-      // It was retried, so what had finished may be running again.
-      around.clear();
-      wasRetried = true;
-      log.reopen();
+    if (task && task.createTime !== latest.createTime) return location.reload();
+    if (BigInt(latest.revision ?? 0) < BigInt(task?.revision ?? 0)) return;
+    if (task && latest.revision !== task.revision && stateOf(task) !== "running") {
+      lacksPayload = true;
       refresh();
     }
-    // Only Get brings the payload.
-    task = { ...latest, spec: { ...task?.spec, ...latest.spec } };
+    if (task && latest.state !== task.state) redrawGraph();
+    task = { ...latest, spec: { payload: task?.spec?.payload, ...latest.spec } };
     document.title = `${titleOf(task)} · Taskyard`;
     const again = h(
       "a",
@@ -71,20 +73,23 @@ export function taskPage(page) {
         [h("bdi", {}, titleOf(task)), stateBadge(task)],
         h("code", {}, id),
         taskActions(task, changed),
-        !task.children && again,
-        button("Share", () => share({ id })),
+        pendingActions(task, changed),
+        may("submit") && !task.children && again,
+        button("Share", () => shareTask(id), { "data-key": "Share" }),
       ),
+      notice(task),
     );
     const bar = progress(task);
     patch(
       main,
-      notice(task),
       task.children ? card("Children", children(id, task.children)) : bar && card("Progress", bar),
       task.files && card("Files", files(task)),
       Boolean(task.result?.text || task.result?.data) && card("Result", content(task.result ?? {})),
-      around.size > 1 && card("Graph", graph([...around.set(id, task).values()], id)),
       task.attempts &&
-        card("Attempts", h("ol", { class: "timeline" }, task.attempts.map(attempt).reverse())),
+        card(
+          "Attempts",
+          h("ol", { class: "timeline" }, task.attempts.map((it) => attempt(it, latest)).reverse()),
+        ),
     );
     patch(
       side,
@@ -94,20 +99,24 @@ export function taskPage(page) {
     log.update(task);
   }
 
-  let rewatch = () => {};
+  let [rewatch, redrawGraph] = [() => {}, () => {}];
   const refresh = poll(page, async () => {
-    const first = !task;
+    const isFirst = !task;
     // Why a task is queued changes without a revision, so the watch does not tell.
-    if (!task || wasRetried || stateOf(task) === "queued") {
-      const latest = (await call("TaskService/Get", { id }, page.signal)).task;
-      wasRetried = false;
-      if (task && task.createTime === latest.createTime) task.spec = latest.spec;
+    if (!task || lacksPayload || stateOf(task) === "queued") {
+      const latest = (await read(page, "TaskService/Get", { id })).task;
+      lacksPayload = false;
+      if (task?.spec) task.spec.payload = latest.spec?.payload;
       draw(latest);
+    } else if (!isFinal(task)) draw(task);
+    if (isFirst) {
+      rewatch = watch(page, id, draw);
+      redrawGraph = pollGently(page, 1000, async () => {
+        const { tasks = [], partial = false } = await read(page, "TaskService/GetGraph", { id });
+        graph.update(tasks, partial);
+      });
     }
-    if (first) rewatch = watch(page, id, draw);
-    if (task) around = await neighbours(task, around, page.signal);
-    if (task) draw(task);
-    return [...around.values()].every(isFinal) ? 10_000 : 1000;
+    return 1000;
   });
 }
 
@@ -131,10 +140,10 @@ function notice(task) {
 }
 
 /**
- * @param {string} parent
+ * @param {string} parentId
  * @param {Counts} counts
  */
-function children(parent, counts) {
+function children(parentId, counts) {
   const states = [...STATES.slice(3), ...STATES.slice(0, 3).reverse()].filter(
     (state) => counts[state],
   );
@@ -159,22 +168,26 @@ function children(parent, counts) {
       states.map((state) =>
         h(
           "a",
-          { class: state, href: tasksLink({ parent, state }) },
+          { class: state, href: filterLink({ parentId, states: [stateName(state)] }) },
           `${count(counts[state])} ${state}`,
         ),
       ),
-      h("a", { href: tasksLink({ parent }) }, `All ${count(total)}`),
+      h("a", { href: filterLink({ parentId }) }, `All ${count(total)}`),
     ),
   ];
 }
 
-/** @param {Attempt} attempt */
-function attempt({ number, worker, startTime, endTime, failure }) {
+/**
+ * @param {Attempt} attempt
+ * @param {Task} task
+ */
+function attempt({ number, worker, startTime, endTime, failure }, task) {
+  const gaveResult = stateOf(task) === "succeeded" && number === task.attempts?.at(-1)?.number;
   const harmless = /CANCELLED|SNOOZED|INTERRUPTED/.test(failure?.reason ?? "");
   const [tone, outcome] = failure
     ? [harmless ? "cancelled" : "failed", failureOf(failure)]
     : endTime
-      ? ["succeeded", "Succeeded"]
+      ? ["succeeded", task.spawns && !gaveResult ? "Spawned children" : "Succeeded"]
       : ["running", "Running"];
   return h(
     "li",
@@ -199,20 +212,20 @@ function details(task) {
     dependsOn = [],
     onFinish,
   } = task.spec ?? {};
-  /** @type {(name: string, value?: string) => Content} */
-  const filterBy = (name, value) => value && h("a", { href: tasksLink({ [name]: value }) }, value);
+  /** @type {(text: string | undefined, filter: Filter) => Content} */
+  const filterBy = (text, filter) => text && h("a", { href: filterLink(filter) }, text);
   /** @param {string} [id] */
   const link = (id) => id && h("a", { href: taskLink(id) }, id);
   /** @param {string} [time] */
   const at = (time) => time && dateTime(time);
   const pairs = Object.entries(labels).map(([name, value]) =>
-    filterBy("labels", `${name}=${value}`),
+    filterBy(`${name}=${value}`, { labels: { [name]: value } }),
   );
   /** @type {Record<string, Content>} */
   const rows = {
-    Kind: filterBy("kind", kind),
-    Queue: filterBy("queue", queue),
-    Key: filterBy("key", key),
+    Kind: filterBy(kind, { kind }),
+    Queue: queue && h("a", { href: queueLink(queue) }, queue),
+    Key: filterBy(key, { key }),
     "Unique key": task.spec?.unique?.key,
     Labels: pairs.length > 0 && pairs,
     Priority: priority?.toString(),
@@ -223,14 +236,11 @@ function details(task) {
     "Max attempts": retry?.maxAttempts?.toString(),
     Spawns: task.spawns?.toString(),
     Created: at(task.createTime),
+    Due: at(task.nextRunTime),
     Expires: at(task.expireTime),
     Started: at(task.startTime),
     Ended: at(task.endTime),
     "Ran for": runTime(task),
   };
-  return h(
-    "dl",
-    {},
-    Object.entries(rows).map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
-  );
+  return facts(Object.entries(rows));
 }

@@ -3,51 +3,61 @@
 // It asks for its page again and again. That costs the same at 100,000 tasks a second as at none,
 // where a watch would send every change to every task.
 
-import { call } from "../lib/api.js";
+import { is, isFinal } from "../lib/client.js";
 import { h, patch } from "../lib/dom.js";
-import { poll, within } from "../lib/live.js";
-import { failureOf, isFinal, stateName, stateOf, taskLink, titleOf, waitOf } from "../lib/task.js";
-import { forMatching, share, taskActions } from "../parts/actions.js";
-import { aside, button, empty, explain, heading, table, when } from "../parts/basics.js";
-import { filterForm, toFilter } from "../parts/filter.js";
+import { count, headline, plural } from "../lib/format.js";
+import { poll, pollGently, read } from "../lib/live.js";
+import { may } from "../lib/session.js";
+import { failureOf, stateOf, taskLink, titleOf, waitOf } from "../lib/task.js";
+import { button } from "../parts/act.js";
+import { forMatching, taskActions } from "../parts/actions.js";
+import { aside, empty, heading, table, when } from "../parts/basics.js";
+import { filtered } from "../parts/filter.js";
+import { shareMatching } from "../parts/share.js";
 import { progress, runTime, stateBadge } from "../parts/task.js";
 
 /** @import { Filter, Page, Task } from "../lib/types.js" */
 /** @import { Scope } from "../lib/live.js" */
 
 const PAGE_SIZE = 25;
+const COLUMNS = ["Task", "State", "Progress", "Created", "Ran for", "Actions"];
 /** Rows keep their places for this many milliseconds after a pointer or a key has been on them. */
 const HOLD = 2500;
 
 /** @param {Page} page */
 export function tasksPage(page) {
-  const results = h("div", { class: "stack" });
-  /** @param {unknown} error */
-  const fail = (error) => {
-    listing.end();
-    patch(results, empty("alert", "These tasks cannot be listed", explain(error)));
-  };
-  let listing = within({ ...page, fail });
-
-  /** @param {URLSearchParams} params */
-  function show(params) {
-    history.replaceState(null, "", params.size ? `#/tasks?${params}` : "#/tasks");
-    listing.end();
-    // At once, since the buttons there act on the old filter.
-    results.replaceChildren();
-    listing = within({ ...page, fail });
-    try {
-      list(listing, results, toFilter(params), params.size > 0);
-    } catch (error) {
-      fail(error);
-    }
-  }
+  const [total, bulk] = [
+    h("p", { class: "muted", role: "status" }),
+    h("div", { class: "actions" }),
+  ];
+  let changed = () => {};
+  const layout = { path: "tasks", main: ["queue", "kind", "key", "labels"], hasStates: true };
+  const { form, results, current } = filtered(page, layout, (scope, root, filter) => {
+    total.textContent = "Counting…";
+    const recount = pollGently(scope, 1000, async () => {
+      const { total: found } = await read(scope, "TaskService/Summarize", { filter });
+      const verb = found === "1" ? " matches" : " match";
+      total.textContent = plural(found, "task") + (Object.keys(filter).length ? verb : "");
+    });
+    scope.signal.addEventListener("abort", () => (total.textContent = ""));
+    const refresh = list(scope, root, filter, recount);
+    changed = refresh;
+  });
+  // These stay where they are while a filter is typed, and read it when they are pressed.
+  /** @param {"Cancel" | "Retry" | "Delete"} verb */
+  const action = (verb) =>
+    button(`${verb} matching`, () => forMatching(verb, current(), () => changed()));
+  patch(
+    bulk,
+    may("submit") && [action("Cancel"), action("Retry"), action("Delete")],
+    button("Share matching", () => shareMatching(current())),
+  );
   page.root.append(
     heading("Tasks", "Newest first", finder()),
-    filterForm(page.params, show),
+    form,
+    h("div", { class: "toolbar" }, bulk, total),
     results,
   );
-  show(page.params);
 }
 
 function finder() {
@@ -68,11 +78,12 @@ function finder() {
  * @param {Scope} scope
  * @param {HTMLElement} root
  * @param {Filter} filter
- * @param {boolean} filtered
+ * @param {() => void} recount
+ * @returns {() => void} Shows the list afresh.
  */
-function list(scope, root, filter, filtered) {
-  /** The tokens of the pages up to this one. */
-  const tokens = [""];
+function list(scope, root, filter, recount) {
+  /** @type {string[]} Those of the pages after the first, up to this one. Back returns to them. */
+  let tokens = history.state?.tokens ?? [];
   /** @type {Task[]} */
   let shown = [];
   /** @type {string | undefined} The token of the page after those. */
@@ -82,98 +93,71 @@ function list(scope, root, filter, filtered) {
   function changed() {
     shown = [];
     refresh();
+    recount();
   }
+  /** @param {string[]} wanted */
+  function turnTo(wanted) {
+    history.replaceState({ ...history.state, tokens: (tokens = wanted) }, "");
+    shown = [];
+    refresh();
+  }
+  /**
+   * A held row that has left the page must still tell the truth.
+   * @param {Task} old
+   */
+  const lookUp = ({ id }) =>
+    read(scope, "TaskService/Get", { id }).then(
+      ({ task }) => [task],
+      (error) => (is(error, "NOT_FOUND") ? [] : Promise.reject(error)),
+    );
 
   const refresh = poll(scope, async () => {
-    const pageToken = tokens.at(-1);
-    const reply = await call(
-      "TaskService/List",
-      { filter, pageSize: PAGE_SIZE, pageToken },
-      scope.signal,
+    const asked = tokens;
+    const request = { filter, pageSize: PAGE_SIZE, pageToken: asked.at(-1) };
+    const { tasks = [], nextPageToken } = await read(scope, "TaskService/List", request);
+    const held = Date.now() < heldUntil ? shown : [];
+    const renewed = await Promise.all(
+      held.map((old) => tasks.find(({ id }) => id === old.id) ?? lookUp(old)),
     );
-    if (pageToken !== tokens.at(-1)) return 0;
-    const { tasks = [], nextPageToken } = reply;
-    const held = shown.length > 0 && Date.now() < heldUntil;
-    shown = held ? shown.map((old) => tasks.find(({ id }) => id === old.id) ?? old) : tasks;
-    if (!held) next = nextPageToken;
+    if (asked !== tokens) return 0;
+    if (held.length && held === shown) shown = renewed.flat();
+    else [shown, next] = [tasks, nextPageToken];
 
-    const columns = ["Task", "State", "Progress", "Created", "Ran for", "Actions"];
+    const older = [...asked, next ?? ""];
+    root.removeAttribute("aria-busy");
     patch(
       root,
       shown.length
-        ? [
-            bulkActions(filter, filtered, changed),
-            table(
-              "Tasks",
-              columns,
-              shown.map((task) => row(task, changed)),
-            ),
-          ]
-        : nothing(filtered),
-      (next || tokens.length > 1) && pager(tokens, next, changed),
+        ? table(
+            "Tasks",
+            COLUMNS,
+            shown.map((task) => row(task, changed)),
+          )
+        : nothing(filter),
+      (next || asked.length > 0) &&
+        h(
+          "nav",
+          { class: "actions", "aria-label": "Pages" },
+          button("Newer", () => turnTo(asked.slice(0, -1)), { disabled: !asked.length }),
+          button("Older", () => turnTo(older), { disabled: !next }),
+          h("span", { class: "muted" }, `Page ${count(asked.length + 1)}`),
+        ),
     );
     return shown.some((task) => stateOf(task) === "running") ? 400 : 1000;
   });
+  return changed;
 }
 
-/**
- * @param {string[]} tokens
- * @param {string | undefined} next
- * @param {() => void} changed
- */
-function pager(tokens, next, changed) {
-  const number = tokens.length;
-  /** @param {number} step */
-  function turn(step) {
-    if (tokens.length !== number) return;
-    if (step > 0) tokens.push(next ?? "");
-    else tokens.pop();
-    changed();
-  }
-  return h(
-    "nav",
-    { class: "actions", "aria-label": "Pages" },
-    button("Newer", () => turn(-1), { disabled: number === 1 }),
-    button("Older", () => turn(1), { disabled: !next }),
-    h("span", { class: "muted" }, `Page ${number}`),
-  );
-}
-
-/** @param {boolean} filtered */
-const nothing = (filtered) =>
-  filtered
+/** @param {Filter} filter */
+const nothing = (filter) =>
+  Object.keys(filter).length
     ? empty("tasks", "No task matches", h("a", { href: "#/tasks" }, "Clear the filters"))
     : empty(
         "tasks",
         "No tasks yet",
-        [h("a", { href: "#/submit" }, "Submit one here"), ", or from a terminal:"],
-        h("code", {}, `taskyard submit sleep '{"seconds": 10}'`),
+        may("submit") && [h("a", { href: "#/submit" }, "Submit one here"), ", or from a terminal:"],
+        may("submit") && h("code", {}, `taskyard submit sleep '{"seconds": 10}'`),
       );
-
-/**
- * @param {Filter} filter
- * @param {boolean} filtered
- * @param {() => void} changed
- */
-function bulkActions(filter, filtered, changed) {
-  /** @type {(verb: "Cancel" | "Retry" | "Delete", ...states: string[]) => Node} */
-  const action = (verb, ...states) => {
-    // The server refuses an empty filter, so "all" names the states that the verb applies to.
-    const target = filtered ? filter : { states: states.map(stateName) };
-    return button(`${verb} ${filtered ? "matching" : "all"}`, () =>
-      forMatching(verb, target, changed),
-    );
-  };
-  const shareable = filter.key || filter.parentId || Object.keys(filter.labels ?? {}).length > 0;
-  return h(
-    "div",
-    { class: "actions" },
-    action("Cancel", "waiting", "queued", "running"),
-    action("Retry", "failed", "cancelled"),
-    action("Delete", "succeeded", "failed", "cancelled"),
-    shareable && button("Share matching", () => share({ filter: { ...filter, states: [] } })),
-  );
-}
 
 /**
  * @param {Task} task
@@ -183,16 +167,19 @@ function row(task, changed) {
   const { kind, queue, key } = task.spec ?? {};
   const title = titleOf(task);
   const failure = stateOf(task) === "failed" && task.failure;
-  const note = failure
-    ? failure.message || failureOf(failure)
-    : !isFinal(task) && !task.children && waitOf(task)?.reason;
+  const cause = failure && (headline(failure.message) || failureOf(failure));
+  const wait = !isFinal(task) && !task.children && waitOf(task)?.reason;
   const cells = [
     [
       h("a", { class: "name", href: taskLink(task.id) }, title),
       aside([kind !== title && kind, queue, key, task.id].filter(Boolean).join(" · ")),
     ],
     stateBadge(task),
-    note ? aside(note) : progress(task),
+    cause
+      ? h("div", { class: "aside cause", title: cause }, cause)
+      : wait
+        ? aside(wait)
+        : progress(task),
     when(task.createTime),
     runTime(task),
     h("div", { class: "actions" }, taskActions(task, changed)),

@@ -1,14 +1,17 @@
 // The small pieces that every page is made of.
 
-import { is, session } from "../lib/api.js";
+import { is } from "../lib/client.js";
 import { h, svg } from "../lib/dom.js";
-import { dateTime, relative } from "../lib/format.js";
+import { may } from "../lib/session.js";
+import { dateTime, relative } from "../lib/time.js";
+import { button, explain } from "./act.js";
 
 /** @import { Content } from "../lib/types.js" */
 
 const ICONS = {
   queues: "M4 6h16M4 12h11M4 18h6",
   tasks: "M4 7l2 2 3-4M13 7h7M4 17l2 2 3-4M13 17h7",
+  failures: "M12 3a9 9 0 100 18 9 9 0 000-18M9 9l6 6M15 9l-6 6",
   schedules: "M12 3a9 9 0 100 18 9 9 0 000-18M12 8v4l3 2",
   workers: "M4 5h16v6H4zM4 13h16v6H4zM7.5 8h.01M7.5 16h.01",
   submit: "M12 5v14M5 12h14",
@@ -25,50 +28,6 @@ export const icon = (name) =>
     { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" },
     svg("path", { d: ICONS[name] }),
   );
-
-/** @param {unknown} error */
-export function explain(error) {
-  const text = error instanceof Error ? error.message : String(error);
-  return text.charAt(0).toUpperCase() + text.slice(1);
-}
-
-const toasts = h("div", { class: "toasts", role: "status" });
-const offline = h(
-  "div",
-  { class: "offline", role: "status", hidden: true },
-  "Connection lost. Reconnecting…",
-);
-session.addEventListener("offline", () => (offline.hidden = false));
-session.addEventListener("online", () => (offline.hidden = true));
-
-/** Where short messages and the lost-connection notice appear. */
-export const notices = h("div", {}, offline, toasts);
-
-/**
- * @param {string} text
- * @param {boolean} bad
- */
-export function toast(text, bad = false) {
-  const message = toasts.appendChild(h("p", { class: bad ? "toast bad" : "toast" }, text));
-  setTimeout(() => message.remove(), bad ? 9000 : 4000);
-}
-
-/**
- * A button that reports its action's failure.
- * @param {Content} label
- * @param {() => unknown} action
- * @param {import("../lib/dom.js").Attributes} attributes
- */
-export function button(label, action, attributes = {}) {
-  async function onclick() {
-    try {
-      await action();
-    } catch (error) {
-      toast(explain(error), true);
-    }
-  }
-  return h("button", { type: "button", onclick, ...attributes }, label);
-}
 
 /**
  * @param {Content} title
@@ -113,8 +72,7 @@ export const empty = (picture, title, ...advice) =>
 /** @param {unknown} error */
 export function problem(error) {
   if (is(error, "PERMISSION_DENIED")) {
-    const submit = h("a", { href: "#/submit" }, "submit tasks");
-    const advice = ["Sign in with another token, or see whether this one may ", submit, "."];
+    const advice = may("submit") && ["It may ", h("a", { href: "#/submit" }, "submit tasks"), "."];
     return empty("lock", "This token may not see this page", explain(error), advice);
   }
   if (is(error, "NOT_FOUND")) {
@@ -140,7 +98,7 @@ export function problem(error) {
  * @param {{ key: string, cells: Content[] }[]} rows
  */
 export function table(name, columns, rows) {
-  const classes = columns.map((column) => `col-${column.toLowerCase().replace(" ", "-")}`);
+  const classes = columns.map((column) => `col-${column.toLowerCase().replaceAll(" ", "-")}`);
   /** @type {(content: Content, at: number) => Node} */
   const cell = (content, at) => h("td", { class: classes[at], "data-label": columns[at] }, content);
   return h(
@@ -187,3 +145,14 @@ export const aside = (...content) => h("div", { class: "aside" }, content);
 /** @param {string} [time] */
 export const when = (time) =>
   time && h("time", { datetime: time, title: dateTime(time) }, relative(time));
+
+/**
+ * Names beside their values, leaving out those with none.
+ * @param {Content[][]} pairs
+ */
+export const facts = (pairs) =>
+  h(
+    "dl",
+    {},
+    pairs.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+  );

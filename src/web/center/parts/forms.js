@@ -1,10 +1,28 @@
 // Fields, forms and dialogs.
 
 import { h } from "../lib/dom.js";
-import { button, explain } from "./basics.js";
+import { act, button, explain } from "./act.js";
 
-/** @import { Content } from "../lib/types.js" */
-/** @typedef {(name: string) => string} Values Gives a field's text, without outer spaces. */
+/** @import { Content, Payload } from "../lib/types.js" */
+/**
+ * Gives a field's text without outer spaces, or what `read` makes of that. If `read` throws, the
+ * form shows that field and the reason.
+ * @typedef {<T = string>(name: string, read?: (text: string) => T) => T} Values
+ */
+
+const JSON_TYPE = "application/json";
+
+/** What is wrong with one field. */
+export class FieldError extends Error {
+  /**
+   * @param {string} field Its name in the form.
+   * @param {string} problem
+   */
+  constructor(field, problem) {
+    super(problem);
+    this.field = field;
+  }
+}
 
 /**
  * @param {string} label
@@ -83,7 +101,63 @@ export function suggestions(id, names) {
  */
 export function valuesOf(element) {
   const data = new FormData(element);
-  return (name) => String(data.get(name) ?? "").trim();
+  /** @type {(name: string, read?: (text: string) => any) => any} */
+  const values = (name, read = (text) => text) => {
+    try {
+      return read(String(data.get(name) ?? "").trim());
+    } catch (error) {
+      throw new FieldError(name, explain(error));
+    }
+  };
+  return values;
+}
+
+/**
+ * The field that stands for a path in a request, such as `settings.key_rate.per`. It is named as the
+ * path's end is in JSON, with its dots, or else as a part above that.
+ * @param {HTMLFormElement} element
+ * @param {string} path
+ */
+function fieldAt(element, path) {
+  const parts = path.replace(/_(.)/g, (_, letter) => letter.toUpperCase()).split(".");
+  const starts = parts.flatMap((_, start) =>
+    parts.slice(start).map((_, cut) => parts.slice(start, parts.length - cut)),
+  );
+  const fields = starts.map((names) => element.elements.namedItem(names.join(".")));
+  return fields.find((it) => it instanceof HTMLElement);
+}
+
+/** @param {HTMLElement} [control] */
+const labelOf = (control) => control?.closest("label")?.querySelector("span")?.textContent;
+
+/**
+ * Puts a failure in the form's own words, and brings its field into view.
+ * @param {HTMLFormElement} element
+ * @param {unknown} failure
+ */
+function blame(element, failure) {
+  const message = failure instanceof Error ? failure.message : "";
+  const [, path = "", problem = ""] =
+    failure instanceof FieldError
+      ? ["", failure.field, message]
+      : (/^([\w.[\]]+): (.*)/s.exec(message) ?? []);
+  const control = fieldAt(element, path);
+  if (!control) return explain(failure);
+  reveal(control);
+  control.setAttribute("aria-invalid", "true");
+  control.focus();
+  if (failure instanceof FieldError) return `${labelOf(control)}: ${problem}`;
+  // Text in quotes is the person's own.
+  const worded = problem.replace(
+    /"[^"]*"|\b[a-z]+(?:_[a-z]+)+\b/g,
+    (name) => labelOf(fieldAt(element, name)) ?? name,
+  );
+  return `${labelOf(control)}: ${worded}`;
+}
+
+/** @param {EventTarget | null} control */
+function reveal(control) {
+  if (control instanceof Element) control.closest("details")?.setAttribute("open", "");
 }
 
 /**
@@ -96,16 +170,15 @@ export function form(fields, { label, danger, run }, otherButtons) {
   const error = h("p", { class: "error", role: "alert" });
   const send = h("button", { class: danger ? "primary danger" : "primary" }, label);
   const element = h("form", {}, fields, error, h("div", { class: "actions" }, otherButtons, send));
-  element.onsubmit = async (event) => {
+  element.addEventListener("invalid", ({ target }) => reveal(target), { capture: true });
+  function attempt() {
+    error.textContent = "";
+    element.querySelector("[aria-invalid]")?.removeAttribute("aria-invalid");
+    return run(valuesOf(element));
+  }
+  element.onsubmit = (event) => {
     event.preventDefault();
-    if (send.ariaDisabled) return;
-    [send.ariaDisabled, error.textContent] = ["true", ""];
-    try {
-      await run(valuesOf(element));
-    } catch (failure) {
-      error.textContent = explain(failure);
-    }
-    send.ariaDisabled = null;
+    act(send, attempt, (failure) => (error.textContent = blame(element, failure)));
   };
   return element;
 }
@@ -132,9 +205,43 @@ export function dialog(title, fields, action) {
 /**
  * Asks before doing something that cannot be undone.
  * @param {string} question
- * @param {string} consequence
+ * @param {Content} consequence
  * @param {string} label
  * @param {() => unknown} run
  */
 export const confirm = (question, consequence, label, run) =>
-  dialog(question, h("p", {}, consequence), { label, danger: true, run });
+  dialog(question, h("div", { class: "stack" }, consequence), { label, danger: true, run });
+
+/**
+ * A field for a payload.
+ * @param {string} name
+ * @param {Payload} [original] What it starts with.
+ * @param {number} rows
+ */
+export function payloadField(name, original, rows = 7) {
+  const text = h(
+    "textarea",
+    { name, rows, spellcheck: "false", placeholder: '{"seconds": 10}' },
+    original?.text,
+  );
+  const type = original?.text ? (original.contentType ?? "") : JSON_TYPE;
+  const types = { [type]: type || "None", [JSON_TYPE]: "JSON", "text/plain": "Text" };
+  const [choice, untouched] = [select(`${name}Type`, types, type), text.value];
+  const hint = original?.data && "It is binary, and is kept unless you type another.";
+  return {
+    text: labelled("Payload", text, hint),
+    type: labelled("Payload type", choice),
+    /** It is sent as typed, so that no number is rounded. */
+    read() {
+      // A text area changes line ends, so a payload that was not edited is sent as it came.
+      if (text.value === untouched && choice.value === type) return original;
+      try {
+        if (text.value && choice.value === JSON_TYPE) JSON.parse(text.value);
+      } catch (error) {
+        const advice = "For plain text, change the payload type.";
+        throw new FieldError(text.name, `The payload is not JSON: ${explain(error)}. ${advice}`);
+      }
+      return text.value ? { text: text.value, contentType: choice.value } : undefined;
+    },
+  };
+}

@@ -1,13 +1,26 @@
-// A queue's limits: in a line, and in a dialog that changes them.
+// The limits of queues and keys: in a line, and in dialogs that change them.
 
-import { call } from "../lib/api.js";
+import { is } from "../lib/client.js";
 import { h } from "../lib/dom.js";
-import { count, readDuration, writeDuration } from "../lib/format.js";
-import { button, toast } from "./basics.js";
-import { checkbox, confirm, dialog, field, grid, labelled, select, valuesOf } from "./forms.js";
+import { count, readInteger } from "../lib/format.js";
+import { client } from "../lib/session.js";
+import { readDuration, writeDuration } from "../lib/time.js";
+import { button, toast } from "./act.js";
+import {
+  FieldError,
+  checkbox,
+  confirm,
+  dialog,
+  field,
+  grid,
+  labelled,
+  select,
+  valuesOf,
+} from "./forms.js";
 
-/** @import { Queue, Rate } from "../lib/types.js" */
+/** @import { Content, Key, Queue, Rate } from "../lib/types.js" */
 /** @import { Values } from "./forms.js" */
+/** @typedef {Record<string, unknown>} Settings */
 
 /** @param {Rate} rate */
 const describeRate = ({ limit, per = "1s" }) =>
@@ -31,66 +44,106 @@ export function describeLimits({ settings = {}, currentConcurrency }) {
   return limits.filter(Boolean).join(" · ") || "No limits";
 }
 
-/**
- * The settings in the form. Counts stay text, which protobuf JSON takes without rounding.
- * @param {Values} values
- * @returns {Record<string, unknown>}
- */
-function read(values) {
-  /** @param {string} name */
-  const given = (name) => values(name) || undefined;
-  /** @param {string} name */
-  const rate = (name) =>
-    given(name) && {
-      limit: given(name),
-      per: readDuration(values(`${name}Per`)),
-      burst: given(`${name}Burst`),
-    };
-  const plain = [
-    "concurrency",
-    "maxConcurrency",
-    "capacity",
-    "whenFull",
-    "keyConcurrency",
-    "keyCapacity",
-    "within",
+/** @param {Key} key */
+export function describeKey({ settings: { weight, concurrency, rate, capacity } = {} }) {
+  const limits = [
+    weight && `weight ${count(weight)}`,
+    concurrency && `${count(concurrency)} at once`,
+    rate && describeRate(rate),
+    capacity && `capacity ${count(capacity)}`,
   ];
-  return {
-    ...Object.fromEntries(plain.map((name) => [name, given(name)])),
-    ordered: given("ordered") && true,
-    rate: rate("rate"),
-    keyRate: rate("keyRate"),
-    keepAlive: readDuration(values("keepAlive")),
-    retention: readDuration(values("retention")),
-  };
+  return limits.filter(Boolean).join(" · ") || "The queue's limits";
+}
+
+/** @type {(label: string, name: string, value?: string | number, placeholder?: string) => Node} */
+const number = (label, name, value, placeholder = "no limit") =>
+  field(label, name, { value, placeholder, inputmode: "numeric" });
+
+/** @type {(label: string, name: string, value: string | undefined, placeholder: string) => Node} */
+const duration = (label, name, value, placeholder) =>
+  field(label, name, { value: writeDuration(value), placeholder });
+
+/** @type {(label: string, name: string, rate?: Rate, placeholder?: string) => Node[]} */
+const rate = (label, name, { limit, per, burst } = {}, placeholder) => [
+  number(label, name, limit, placeholder),
+  duration("Per", `${name}.per`, per, "1s"),
+  number("Burst", `${name}.burst`, burst, "1"),
+];
+
+/** @param {string} text */
+const readCapacity = (text) => readInteger(text, { bits: 63 });
+
+/**
+ * @param {Values} values
+ * @param {string} name
+ */
+function readRate(values, name) {
+  const limit = values(name, readInteger);
+  const [per, burst] = [values(`${name}.per`, readDuration), values(`${name}.burst`, readInteger)];
+  if (limit) return { limit, per, burst };
+  if (per || burst)
+    throw new FieldError(name, "Per and Burst need it. Fill it in, or empty those.");
+  return undefined;
+}
+
+/**
+ * A dialog that saves only what was edited, so that another operator's change meanwhile stands.
+ * @param {string} title
+ * @param {Content} fields
+ * @param {(values: Values) => Settings} read
+ * @param {{ label: string, save: (values: Values, change: { settings: Settings, updateMask?: string }) => unknown }} action
+ */
+function settingsDialog(title, fields, read, { label, save }) {
+  const element = dialog(title, fields, {
+    label,
+    run(values) {
+      const all = Object.entries(read(values));
+      const edited = all.filter(
+        ([name, value]) => JSON.stringify(value) !== JSON.stringify(opened[name]),
+      );
+      const updateMask = edited.map(([name]) => name).join() || undefined;
+      return save(values, { settings: Object.fromEntries(edited), updateMask });
+    },
+  });
+  const opened = read(valuesOf(/** @type {HTMLFormElement} */ (element.querySelector("form"))));
+  return element;
+}
+
+/** @param {Values} values */
+const readQueue = (values) => ({
+  concurrency: values("concurrency", readInteger),
+  maxConcurrency: values("maxConcurrency", readInteger),
+  keepAlive: values("keepAlive", readDuration),
+  capacity: values("capacity", readCapacity),
+  whenFull: values("whenFull") || undefined,
+  retention: values("retention", readDuration),
+  rate: readRate(values, "rate"),
+  within: values("within") || undefined,
+  keyRate: readRate(values, "keyRate"),
+  keyConcurrency: values("keyConcurrency", readInteger),
+  keyCapacity: values("keyCapacity", readCapacity),
+  ordered: values("ordered") ? true : undefined,
+});
+
+/**
+ * Refuses to create what exists, since the service would replace it.
+ * @param {Promise<unknown>} lookup
+ */
+export async function mustBeNew(lookup) {
+  const error = await lookup.then(
+    () => new FieldError("name", "That one exists already."),
+    (error) => error,
+  );
+  if (!is(error, "NOT_FOUND")) throw error;
 }
 
 /**
  * Edits a queue's settings, or makes a new queue.
  * @param {Queue | undefined} queue
- * @param {() => void} changed
+ * @param {(isDeleted?: boolean) => void} changed
  */
 export function editQueue(queue, changed) {
   const now = queue?.settings ?? {};
-  /** @type {(label: string, name: string, value?: string | number, placeholder?: string) => Node} */
-  const number = (label, name, value, placeholder = "no limit") =>
-    field(label, name, {
-      value,
-      placeholder,
-      inputmode: "numeric",
-      pattern: "\\s*\\d+\\s*",
-      title: "A whole number",
-    });
-  /** @type {(label: string, name: string, value: string | undefined, placeholder: string) => Node} */
-  const duration = (label, name, value, placeholder) =>
-    field(label, name, { value: writeDuration(value), placeholder });
-  /** @type {(label: string, name: string, rate?: Rate) => Node[]} */
-  const rate = (label, name, { limit, per, burst } = {}) => [
-    number(label, name, limit),
-    duration("Per", `${name}Per`, per, "1s"),
-    number("Burst", `${name}Burst`, burst, "1"),
-  ];
-
   const fields = [
     !queue && field("Name", "name", { required: true }),
     h("h3", {}, "The whole queue"),
@@ -120,31 +173,22 @@ export function editQueue(queue, changed) {
     ),
     checkbox("Ordered: each key's tasks run one at a time, in order", "ordered", now.ordered),
   ];
-  const element = dialog(queue ? `Limits of ${queue.name}` : "New queue", fields, {
-    label: queue ? "Save" : "Create",
-    async run(values) {
-      const settings = read(values);
-      // Only what was edited, so that another operator's change meanwhile stands.
-      const edited = Object.keys(settings).filter(
-        (name) => JSON.stringify(settings[name]) !== JSON.stringify(opened[name]),
-      );
-      if (queue && !edited.length) return;
-      const name = queue?.name ?? values("name");
-      if (!queue) {
-        const found = await call("QueueService/GetQueue", { name }).catch((error) => error);
-        if (found.queue) throw new Error(`A queue named ${name} exists already.`);
-      }
-      await call("QueueService/UpdateQueue", {
-        name,
-        settings,
-        updateMask: edited.join() || undefined,
-        allowMissing: !queue,
-      });
-      toast(`Saved ${name}.`);
-      changed();
+  const element = settingsDialog(
+    queue ? `Limits of ${queue.name}` : "New queue",
+    fields,
+    readQueue,
+    {
+      label: queue ? "Save" : "Create",
+      async save(values, change) {
+        if (queue && !change.updateMask) return;
+        const name = queue?.name ?? values("name");
+        if (!queue) await mustBeNew(client.call("QueueService/GetQueue", { name }));
+        await client.call("QueueService/UpdateQueue", { name, ...change, allowMissing: !queue });
+        toast(`Saved ${name}.`);
+        changed();
+      },
     },
-  });
-  const opened = read(valuesOf(/** @type {HTMLFormElement} */ (element.querySelector("form"))));
+  );
 
   if (!queue || queue.name === "default") return;
   const remove = () =>
@@ -153,10 +197,53 @@ export function editQueue(queue, changed) {
       "Its settings are removed. It must hold no tasks.",
       "Delete queue",
       async () => {
-        await call("QueueService/DeleteQueue", { name: queue.name });
+        await client.call("QueueService/DeleteQueue", { name: queue.name });
         element.close();
-        changed();
+        changed(true);
       },
     );
   element.querySelector(".actions")?.prepend(button("Delete queue…", remove, { class: "apart" }));
+}
+
+/** @param {Values} values */
+const readKey = (values) => ({
+  weight: values("weight", readInteger),
+  concurrency: values("concurrency", readInteger),
+  capacity: values("capacity", readCapacity),
+  rate: readRate(values, "rate"),
+});
+
+/**
+ * Edits one key's settings, or those of a key that is yet to be named.
+ * @param {string} queue
+ * @param {Key | undefined} key
+ * @param {() => void} changed
+ */
+export function editKey(queue, key, changed) {
+  const [now, inherited] = [key?.settings ?? {}, "the queue's"];
+  const fields = [
+    !key && field("Key", "key", { required: true }),
+    h(
+      "p",
+      {},
+      "Each of these replaces the queue's limit for this key. A key of weight 3 gets three starts for each of a key of weight 1.",
+    ),
+    grid(
+      number("Weight", "weight", now.weight, "1"),
+      number("Concurrency", "concurrency", now.concurrency, inherited),
+      number("Capacity", "capacity", now.capacity, inherited),
+      rate("Rate", "rate", now.rate, inherited),
+    ),
+  ];
+  settingsDialog(key ? `Limits of ${key.key}` : "Limits of a key", fields, readKey, {
+    label: "Save",
+    async save(values, change) {
+      if (!change.updateMask && key) return;
+      if (!change.updateMask) throw new Error("Give at least one limit.");
+      const name = key?.key ?? values("key");
+      await client.call("QueueService/UpdateKey", { queue, key: name, ...change });
+      toast(`Saved ${name}.`);
+      changed();
+    },
+  });
 }

@@ -1,14 +1,55 @@
 // A task's log, as it is written.
 
 import { h, patch } from "../lib/dom.js";
-import { follow, within } from "../lib/live.js";
-import { explain } from "./basics.js";
+import { persist, within } from "../lib/live.js";
+import { client } from "../lib/session.js";
+import { explain } from "./act.js";
 
 /** @import { Task } from "../lib/types.js" */
 /** @import { Scope } from "../lib/live.js" */
 
 /** Characters kept on the page, which is as much as the server keeps of one attempt. */
 const KEPT = 4.5 * 2 ** 20;
+/** The log is in blocks of about so many characters, which are laid out only when in view. */
+const BLOCK = 16_000;
+/** New text is gathered for this many milliseconds, since showing any costs a layout. */
+const GATHER = 100;
+
+/**
+ * Makes a function that adds text to a log.
+ * @param {HTMLElement} log
+ * @param {AbortSignal} signal
+ */
+function writer(log, signal) {
+  let [pending, size] = ["", 0];
+  function flush() {
+    if (signal.aborted) return;
+    const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
+    size += pending.length;
+    // The last block may end within a line, so it is made again with what follows.
+    let rest = (log.lastChild?.textContent ?? "") + pending;
+    const last = log.lastChild;
+    if (last instanceof Element && rest.length <= BLOCK) last.append(pending);
+    else {
+      last?.remove();
+      while (rest) {
+        const end = rest.indexOf("\n", BLOCK) + 1 || rest.length;
+        log.append(h("div", {}, rest.slice(0, end)));
+        rest = rest.slice(end);
+      }
+    }
+    pending = "";
+    for (; size > KEPT && log.firstChild !== log.lastChild; log.firstChild?.remove()) {
+      size -= log.firstChild?.textContent?.length ?? 0;
+    }
+    if (atEnd) log.scrollTop = log.scrollHeight;
+  }
+  /** @param {string} text */
+  return (text) => {
+    if (!pending) setTimeout(flush, GATHER);
+    pending += text;
+  };
+}
 
 /**
  * @param {Scope} page
@@ -31,21 +72,15 @@ export function logCard(page, id) {
     reading = within({ ...page, fail: (error) => text.replaceChildren(explain(error)) });
     text.replaceChildren();
     if (element.hidden) return;
-    let [attempt, size] = [0, 0];
-    const request = { id, attempt: Number(choice.value), follow: true };
-    follow(reading, "TaskService/ReadLog", request, (reply, first) => {
-      // A stream that is opened again starts from the top.
-      if (first || (reply.text && reply.attempt !== attempt)) {
-        text.replaceChildren();
-        [attempt, size] = [reply.attempt ?? 0, 0];
+    const scope = reading;
+    const write = writer(text, scope.signal);
+    // The latest attempt is asked for by its number, and afresh when another begins.
+    const request = { id, attempt: Number(choice.value) || latest, follow: true, cursor: "" };
+    persist(scope, async () => {
+      for await (const reply of client.follow("TaskService/ReadLog", () => request, scope)) {
+        request.cursor = reply.cursor ?? request.cursor;
+        if (reply.text) write(reply.text);
       }
-      if (!reply.text) return;
-      const atEnd = text.scrollHeight - text.scrollTop - text.clientHeight < 30;
-      text.append(reply.text);
-      for (size += reply.text.length; size > KEPT && text.firstChild; text.firstChild.remove()) {
-        size -= text.firstChild.textContent?.length ?? 0;
-      }
-      if (atEnd) text.scrollTop = text.scrollHeight;
     });
   }
 
@@ -65,5 +100,5 @@ export function logCard(page, id) {
     element.hidden = false;
     if (choice.value === "0") read();
   }
-  return { element, update, reopen: read };
+  return { element, update };
 }

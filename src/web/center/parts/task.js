@@ -1,10 +1,12 @@
 // A task's state, progress, content and files, as the operator's and the end user's pages show them.
 
-import { base, call, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, elapsed, indented, span } from "../lib/format.js";
+import { bytes, count, indented } from "../lib/format.js";
+import { client } from "../lib/session.js";
 import { stateOf } from "../lib/task.js";
-import { aside, badge, button, icon } from "./basics.js";
+import { elapsed, span } from "../lib/time.js";
+import { button, explain } from "./act.js";
+import { aside, badge, icon } from "./basics.js";
 
 /** @import { File, Payload, Task } from "../lib/types.js" */
 
@@ -14,8 +16,14 @@ export function stateBadge(task) {
   return task.cancelTime && state === "running" ? badge("stopping", "cancelled") : badge(state);
 }
 
-/** @param {Task} task */
-export const runTime = (task) => task.startTime && span(elapsed(task.startTime, task.endTime));
+/**
+ * How long it took, or has been running. A task between two attempts has neither.
+ * @param {Task} task
+ */
+export function runTime({ state, startTime, endTime }) {
+  const isOnTheClock = endTime || state === "STATE_RUNNING";
+  return startTime && isOnTheClock && span(elapsed(startTime, endTime));
+}
 
 /**
  * A bar with its figures, or nothing for a task that has not reported and does not run.
@@ -70,18 +78,15 @@ export function content(payload) {
 }
 
 /**
- * A browser's download sends no header, and only a share token may go in an address.
  * @param {Task} task
  * @param {File} file
  */
 async function download(task, file) {
-  const url = new URL(`.${file.downloadPath}`, base);
-  let { token } = session;
-  if (token && !token.startsWith("share.")) {
-    ({ token } = await call("TaskService/Share", { id: task.id, ttl: "3600s" }));
+  try {
+    save((await client.downloadUrl(task, file)).href, file.name);
+  } catch (cause) {
+    throw new Error(`${file.name} could not be downloaded. ${explain(cause)}`, { cause });
   }
-  if (token) url.searchParams.set("token", token);
-  save(url.href, file.name);
 }
 
 /** @param {Task} task */
