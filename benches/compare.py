@@ -14,7 +14,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from contenders import Figures, install_drivers, run_peer, run_taskyard
+from contenders import (
+    PEERS,
+    Figures,
+    build_node_package,
+    install_drivers,
+    install_python,
+    run_peer,
+    run_taskyard,
+)
 from sandbox import ROOT, BenchmarkError
 
 TASKS = {"bulk": 100_000, "single": 20_000, "latency": 500, "backlog": 1_000_000}
@@ -28,6 +36,9 @@ class Row:
     database: str
     peers: tuple[str, ...]
     figures: tuple[str, ...] = ("tasks_per_s",)
+    ours: str = "taskyard"
+    tasks: int | None = None
+    """In place of the workload's own number, for a slow peer."""
 
 
 ROWS = {
@@ -37,25 +48,41 @@ ROWS = {
     "bulk-postgres": Row("bulk", "PostgreSQL", ("pg-boss",)),
     "single-postgres": Row("single", "PostgreSQL", ("pg-boss", "graphile")),
     "backlog": Row("backlog", "SQLite", ("graphile",), ("resident_mib", "disk_mib")),
+    "bulk-node": Row("bulk", "SQLite", ("graphile", "bullmq-fsync"), ours="taskyard-node"),
+    "single-node": Row("single", "SQLite", ("bullmq-fsync",), ours="taskyard-node"),
+    "latency-node": Row(
+        "latency", "SQLite", ("bullmq-fsync",), ("p50_ms", "p99_ms"), ours="taskyard-node"
+    ),
+    "bulk-async": Row("bulk", "SQLite", ("pgqueuer",), ours="taskyard-async", tasks=50_000),
+    "single-async": Row("single", "SQLite", ("pgqueuer",), ours="taskyard-async", tasks=10_000),
+    "bulk-plain": Row("bulk", "SQLite", ("celery",), ours="taskyard-plain", tasks=20_000),
+    "single-plain": Row("single", "SQLite", ("celery",), ours="taskyard-plain"),
+    "bulk-unprefetched": Row(
+        "bulk", "SQLite", ("celery",), ours="taskyard-unprefetched", tasks=20_000
+    ),
+    "latency-plain": Row(
+        "latency", "SQLite", ("celery",), ("p50_ms", "p99_ms"), ours="taskyard-plain"
+    ),
 }
 
 
 def measure(row: Row, binary: Path, pairs: int, tasks: int) -> list[str]:
     """Runs the contenders in turn, so that the machine's drift falls on each alike."""
-    runs: dict[str, list[Figures]] = {name: [] for name in ("taskyard", *row.peers)}
+    runs: dict[str, list[Figures]] = {name: [] for name in (row.ours, *row.peers)}
     for _ in range(pairs):
         for name, results in runs.items():
             if name == "taskyard":
                 results.append(run_taskyard(binary, row.database, row.workload, tasks))
             else:
-                results.append(run_peer(name, row.workload, tasks))
+                results.append(run_peer(name, row.workload, tasks, binary))
             print(json.dumps(results[-1]), file=sys.stderr)
 
     lines = []
     for peer in row.peers:
         for figure in row.figures:
-            ours, theirs = (median(run[figure] for run in runs[who]) for who in ("taskyard", peer))
-            cells = [row.workload, row.database, figure, f"{ours:,g}", peer, f"{theirs:,g}"]
+            ours, theirs = (median(run[figure] for run in runs[who]) for who in (row.ours, peer))
+            workload = row.workload + row.ours.removeprefix("taskyard")
+            cells = [workload, row.database, figure, f"{ours:,g}", peer, f"{theirs:,g}"]
             lines.append(f"| {' | '.join(cells)} | {ours / theirs:.2f} |")
     return lines
 
@@ -66,7 +93,8 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}")
     parser.add_argument("--pairs", type=int, default=3, help="runs of each contender (default 3)")
     parser.add_argument("--tasks", type=int, help="in place of each workload's own number")
-    parser.add_argument("--binary", type=Path, help="in place of a fresh release build")
+    parser.add_argument("--binary", type=Path, help="in place of fresh builds of it and sdk/node")
+    parser.add_argument("--wheel", type=Path, help="in place of a fresh build of sdk/python")
     given = parser.parse_args()
     if unknown := set(given.rows) - set(ROWS):
         parser.error(f"no row is named {', '.join(sorted(unknown))}")
@@ -80,16 +108,22 @@ def main() -> None:
     given = arguments()
     for stop in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.default_int_handler)
-    if not given.binary:
+    rows = [ROWS[name] for name in given.rows or ROWS]
+    in_python = [PEERS[row.peers[0]].driver.endswith(".py") for row in rows]
+    if any(in_python):
+        install_python(given.wheel)
+    if not all(in_python):
+        install_drivers()
+    if not all(in_python) and not given.binary:
         build = ["cargo", "build", "--release", "--locked", "--target-dir", "target"]
         subprocess.run(build, cwd=ROOT, check=True)
+        if any(row.ours == "taskyard-node" for row in rows):
+            build_node_package()
     binary = (given.binary or ROOT / "target/release/taskyard").resolve()
-    install_drivers()
     print("| workload | Taskyard on | figure | Taskyard | peer | peer's | ratio |")
     print("|---|---|---|--:|---|--:|--:|", flush=True)
-    for name in given.rows or ROWS:
-        row = ROWS[name]
-        lines = measure(row, binary, given.pairs, given.tasks or TASKS[row.workload])
+    for row in rows:
+        lines = measure(row, binary, given.pairs, given.tasks or row.tasks or TASKS[row.workload])
         print(*lines, sep="\n", flush=True)
 
 

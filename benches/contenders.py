@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from sandbox import NODE, ROOT, BenchmarkError, Process, Settings, conda_program, sandbox
 
 DRIVERS = ROOT / "benches" / "peers"
+PYTHON_BIN = ROOT / "target" / "peers" / "python" / "bin"
 LATENCY_WARM_UP = 100
 POSTGRES: Settings = {"pool": 10, "shared_buffers_mb": 512, "plans": "auto"}
 
@@ -45,6 +47,24 @@ PEERS = {
             "backlog": {"shared_buffers_mb": 128},
         },
     ),
+    "taskyard-node": Peer("taskyard.js", "taskyard", {"slots": 2000}),
+    "taskyard-async": Peer("taskyard_driver.py", "taskyard", {"concurrency": 2000}),
+    "taskyard-plain": Peer(
+        "taskyard_driver.py",
+        "taskyard",
+        {"processes": 2, "prefetch": 500},
+        {"latency": {"prefetch": 0}},
+    ),
+    "taskyard-unprefetched": Peer("taskyard_driver.py", "taskyard", {"processes": 2}),
+    "celery": Peer(
+        "celery_driver.py", "redis", {"workers": 3, "prefetch": 64}, {"latency": {"workers": 1}}
+    ),
+    "pgqueuer": Peer(
+        "pgqueuer_driver.py",
+        "postgres",
+        {"batch": 100} | POSTGRES,
+        {"bulk": {"workers": 2, "batch": 500}},
+    ),
     "pg-boss": Peer(
         "pgboss.js",
         "postgres",
@@ -58,6 +78,20 @@ def install_drivers() -> None:
     """Installs the peers' packages at their pinned versions."""
     quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
     subprocess.run(["npm", "ci", *quiet], cwd=DRIVERS, check=True, stdout=subprocess.DEVNULL)
+
+
+def build_node_package() -> None:
+    """Builds sdk/node, with a release build of its addon."""
+    for command in (["ci", "--no-audit", "--no-fund", "--loglevel=error"], ["run", "build"]):
+        subprocess.run(["npm", *command], cwd=ROOT / "sdk/node", check=True, stdout=sys.stderr)
+
+
+def install_python(wheel: Path | None) -> None:
+    """Installs the Python peers, and this wheel or else a release build of sdk/python."""
+    subprocess.run([sys.executable, "-m", "venv", PYTHON_BIN.parent], check=True)
+    install = [str(PYTHON_BIN / "pip"), "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*install, "--requirement", DRIVERS / "requirements.txt"], check=True)
+    subprocess.run([*install, "--force-reinstall", wheel or ROOT / "sdk/python"], check=True)
 
 
 def run_taskyard(binary: Path, database: str, workload: str, tasks: int) -> Figures:
@@ -74,14 +108,24 @@ def run_taskyard(binary: Path, database: str, workload: str, tasks: int) -> Figu
         return figures
 
 
-def run_peer(name: str, workload: str, tasks: int) -> Figures:
-    """Runs a peer's store, worker and producer as three processes, and checks their counts."""
+def run_peer(name: str, workload: str, tasks: int, binary: Path) -> Figures:
+    """Runs a peer's store, workers and producer as processes, and checks their counts."""
     peer = PEERS[name]
     settings = peer.settings | peer.by_workload.get(workload, {})
     warm_up = LATENCY_WARM_UP if workload == "latency" else 0
-    driver = [conda_program(NODE, "node"), "--max-semi-space-size=64", DRIVERS / peer.driver]
+    if peer.driver.endswith(".py"):
+        # The server is the wheel's own, which is the one that a Python team has.
+        driver, binary = (
+            [PYTHON_BIN / "python", "-B", DRIVERS / peer.driver],
+            PYTHON_BIN / "taskyard",
+        )
+    else:
+        driver = [conda_program(NODE, "node"), "--max-semi-space-size=64", DRIVERS / peer.driver]
     with sandbox() as box:
-        store = box.redis() if peer.store == "redis" else box.postgres(settings)
+        if peer.store == "taskyard":
+            store = box.taskyard(binary)
+        else:
+            store = box.redis() if peer.store == "redis" else box.postgres(settings)
         config = settings | {"workload": workload, "n": tasks, "warmup": warm_up, "port": box.port}
         environment = {**os.environ, "NODE_ENV": "production", "PEER_CONFIG": json.dumps(config)}
 
@@ -89,14 +133,16 @@ def run_peer(name: str, workload: str, tasks: int) -> Figures:
             pipe = subprocess.PIPE
             return box.start([*driver, role], stdin=pipe, stdout=pipe, env=environment)
 
-        worker = None if workload == "backlog" else start("worker")
-        if worker and _read_line(worker) != "ready":
-            raise BenchmarkError(f"the worker of {name} did not start")
+        workers = []
+        for _ in range(0 if workload == "backlog" else int(settings.get("workers", 1))):
+            workers.append(start("worker"))
+            if _read_line(workers[-1]) != "ready":
+                raise BenchmarkError(f"a worker of {name} did not start")
         figures = _read_figures(start("producer"))
 
         counts = {"store": figures.pop("stored")}
-        if worker:
-            counts["worker"] = int(worker.communicate()[0].split()[-1])
+        if workers:
+            counts["workers"] = sum(int(it.communicate()[0].split()[-1]) for it in workers)
         else:
             # While the producer is connected: PostgreSQL's buffers count only if they are mapped.
             figures = box.footprint(store)

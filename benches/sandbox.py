@@ -61,6 +61,11 @@ class Sandbox:
         self.stack.callback(_stop, process, stop)
         return process
 
+    def taskyard(self, binary: Path) -> Process:
+        """Taskyard on SQLite, with its default settings."""
+        place = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", self.data]
+        return _when_ready(self.start([binary, "serve", *place]), self._is_listening)
+
     def redis(self) -> Process:
         """Redis, syncing its log before every reply."""
         program = conda_program(REDIS, "redis-server")

@@ -39,7 +39,6 @@ install_from_conda_forge grpcurl grpcurl
 install_from_conda_forge mysql-server mysqld
 install_from_conda_forge seaweedfs weed
 install_from_pypi scripts/requirements.txt
-npm ci --prefix examples/node-caller --no-audit --no-fund --ignore-scripts --loglevel error
 
 postgres_bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
 export PATH=$tools/bin:$postgres_bin:$PATH:/usr/sbin

@@ -27,7 +27,7 @@ mod submit;
 mod telemetry;
 mod view;
 
-use std::{env, io, process::ExitCode};
+use std::{env, ffi::OsString, io, iter, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
@@ -111,19 +111,27 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    let program = env::current_exe().map(|program| program.into_os_string());
+    main_with(program.into_iter().collect(), env::args_os().skip(1).collect()).into()
+}
+
+/// Runs the command that `arguments` name, and gives its exit status. `launcher` is the program,
+/// with any first arguments, that runs the command line in a new process.
+pub fn main_with(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+    bench::LAUNCHER.get_or_init(|| launcher);
     // Outside `Command`, since completions would offer even a hidden subcommand.
-    let outcome = if env::args_os().nth(1).is_some_and(|word| word == bench::PROCESS) {
-        bench::Role::parse_from(env::args_os().skip(1)).run()
+    let outcome = if arguments.first().is_some_and(|word| word == bench::PROCESS) {
+        bench::Role::parse_from(arguments).run()
     } else {
-        run(Command::parse())
+        run(Command::parse_from(iter::once("taskyard".into()).chain(arguments)))
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         // The status that a shell gives a program killed by SIGPIPE, as in `taskyard list | head`.
-        Err(error) if is_broken_pipe(&error) => ExitCode::from(141),
+        Err(error) if is_broken_pipe(&error) => 141,
         Err(error) => {
             output::note(format_args!("error: {}", one_line(&error)));
-            ExitCode::FAILURE
+            1
         }
     }
 }

@@ -148,14 +148,6 @@ impl Work {
 
     fn work(&self, handlers: Handlers, config: &Config) -> Result<()> {
         service(&self.logging, async |signals| {
-            for (name, kind) in &config.kinds {
-                if kind.queue.is_some() || kind.ttl.is_some() || kind.retry != Default::default() {
-                    tracing::info!(
-                        kind = name,
-                        "its queue, ttl and retry count only in the server's file"
-                    );
-                }
-            }
             let client = self.connection.builder()?.connect_lazy()?;
             let mut worker = Worker::new(client, handlers, config)?.queues(&self.queue);
             if let Some(name) = &self.name {

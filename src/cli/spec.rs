@@ -111,6 +111,7 @@ impl TaskFlags {
             max_snoozes: self.max_snoozes.unwrap_or_default(),
         };
         Ok(TaskSpec {
+            defaults: None,
             kind: self.kind.unwrap_or_default(),
             payload: self
                 .payload

@@ -67,7 +67,12 @@ impl Client {
     /// Continues the trace that the variable `TRACEPARENT` names, if it is set, as it is for a
     /// command that Taskyard runs. A traced span around a call takes precedence.
     pub fn continue_inherited_trace(self) -> Self {
-        match env::var("TRACEPARENT").ok().and_then(|context| context.try_into().ok()) {
+        self.continue_trace(&env::var("TRACEPARENT").unwrap_or_default())
+    }
+
+    /// Continues the trace of this W3C `traceparent`, unless it is empty or cannot be a header.
+    pub fn continue_trace(self, traceparent: &str) -> Self {
+        match traceparent.try_into().ok().filter(|_| !traceparent.is_empty()) {
             Some(context) => Client { transport: self.transport.with_traceparent(context), ..self },
             None => self,
         }

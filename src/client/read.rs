@@ -5,12 +5,12 @@ use std::pin::pin;
 use async_stream::try_stream;
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use serde::de::DeserializeOwned;
-use tonic::Response;
+use tonic::{Code, Response};
 
 use super::{Client, Error, Transport, retry::ended_early};
 use crate::proto::{
     Filter, GetRequest, GroupBy, ListRequest, ReadLogRequest, ReadLogResponse, State,
-    SummarizeRequest, SummarizeResponse, Task, WatchRequest, task::Outcome,
+    SummarizeRequest, SummarizeResponse, Task, WatchManyRequest, WatchRequest, task::Outcome,
     task_service_client::TaskServiceClient,
 };
 
@@ -75,6 +75,40 @@ impl Client {
                             break 'watch;
                         }
                     }
+                };
+                backoff.after(broken).await?;
+            }
+        }
+    }
+
+    /// The unfinished tasks that match, and then each change to any that does, without end.
+    ///
+    /// It resumes by itself after a break, and misses nothing. A task may come twice: keep the
+    /// higher revision. Results are left out.
+    pub fn watch_many(
+        &self,
+        mut request: WatchManyRequest,
+    ) -> impl Stream<Item = Result<Task, Error>> + use<> {
+        let client = self.clone();
+        try_stream! {
+            let mut backoff = client.backoff();
+            loop {
+                let mut tasks = client.tasks();
+                let call = tasks.watch_many(request.clone());
+                let mut updates = pin!(call.map_ok(Response::into_inner).try_flatten_stream());
+                let broken = loop {
+                    let update = match updates.next().await {
+                        Some(Ok(update)) => update,
+                        // It fell behind.
+                        Some(Err(status)) if status.code() == Code::Aborted => break ended_early(),
+                        Some(Err(status)) => break status,
+                        None => break ended_early(),
+                    };
+                    backoff.reset();
+                    for task in update.tasks {
+                        yield task;
+                    }
+                    request.finished_since = update.resume_time.or(request.finished_since);
                 };
                 backoff.after(broken).await?;
             }

@@ -66,9 +66,18 @@ impl Client {
         Q: Clone,
         F: Future<Output = Result<Response<R>, Status>>,
     {
+        self.retrying(|| call(self.tasks(), request.clone())).await
+    }
+
+    /// Makes a call on a plain stub, again and again while the service is unavailable. It must be
+    /// safe to repeat.
+    pub async fn retrying<R, F>(&self, call: impl Fn() -> F) -> Result<R, Error>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
         let mut backoff = self.backoff();
         loop {
-            match call(self.tasks(), request.clone()).await {
+            match call().await {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) => backoff.after(status).await?,
             }

@@ -19,7 +19,7 @@ use std::{
 
 pub use error::ConfigError;
 #[cfg(feature = "server")]
-pub(crate) use value::parse_duration;
+pub use value::parse_duration;
 
 use crate::proto::{KeySettings, QueueSettings, RetryPolicy, Schedule};
 

@@ -241,7 +241,7 @@ pub(super) fn one_of(choices: &[impl AsRef<str>]) -> String {
 }
 
 /// Reads a duration as people write one. Months and years are counted from a January.
-pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+pub fn parse_duration(text: &str) -> Option<Duration> {
     // Not humantime's parser, which panics on some sums that overflow.
     text.trim().parse::<Span>().ok()?.to_duration(date(2001, 1, 1)).ok()?.try_into().ok()
 }

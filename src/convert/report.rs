@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use super::{
     Result,
-    spec::{batch, payload},
+    spec::{batch, kind_defaults, payload},
     value::{name, size, span, text, timestamp},
 };
 use crate::{
     engine::work::Message,
     limits,
     model::{
-        Assignment, Failure, FailureReason, Instruction, Outcome, Progress, Refusal, Scope,
-        StreamId, Time, Worker, WorkerId,
+        Assignment, Declared, Failure, FailureReason, Instruction, Outcome, Progress, Refusal,
+        Scope, StreamId, Time, Worker, WorkerId,
         decide::{
             attempts::{Ending, Report},
             workers::Hello,
@@ -48,6 +48,28 @@ pub fn hello(hello: proto::Hello, first: Message, given: Worker) -> Result<Hello
     if let Some((field, _)) = required.into_iter().find(|(_, is_missing)| *is_missing) {
         return Err(Refusal::invalid(field, "is required").within("hello"));
     }
+    let named = [
+        ("defaults", hello.defaults.keys().find(|kind| !hello.kinds.contains(kind))),
+        ("kind_slots", hello.kind_slots.keys().find(|kind| !hello.kinds.contains(kind))),
+    ];
+    if let Some((field, Some(kind))) = named.into_iter().find(|(_, kind)| kind.is_some()) {
+        let problem = format!("names {kind:?}, which is not among its kinds");
+        return Err(Refusal::invalid(field, problem).within("hello"));
+    }
+    if let Some((kind, _)) = hello.kind_slots.iter().find(|(_, slots)| **slots == 0) {
+        return Err(Refusal::invalid(format!("hello.kind_slots.{kind}"), "must be at least 1"));
+    }
+    // A server's own worker would declare its file, which would then outlive an edit.
+    let defaults = hello.defaults.into_iter().filter(|_| !given.embedded);
+    let defaults = defaults.map(|(kind, defaults)| {
+        let settings =
+            kind_defaults(defaults).map_err(|it| it.within(format!("hello.defaults.{kind}")))?;
+        match settings.queue.as_ref().filter(|queue| !given.takes_from(queue)) {
+            Some(queue) => Err(Refusal::outside_scope(queue)),
+            None => Ok((kind.into(), Declared { settings, queues: given.queues.clone() })),
+        }
+    });
+    let defaults = defaults.collect::<Result<_>>()?;
     let id = WorkerId::new(&given.token, &hello.worker_id);
     let worker = Worker {
         name: hello.name.into(),
@@ -64,6 +86,8 @@ pub fn hello(hello: proto::Hello, first: Message, given: Worker) -> Result<Hello
         stream: StreamId(rand::random()),
         worker: worker.into(),
         is_draining: first.drain,
+        defaults,
+        kind_slots: hello.kind_slots.into_iter().map(|(kind, most)| (kind.into(), most)).collect(),
         resume: hello.resume,
         reports: first.reports,
     })

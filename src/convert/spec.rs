@@ -11,7 +11,8 @@ use super::{
 use crate::{
     limits,
     model::{
-        Draft, FailureReason, Filter, Payload, Refusal, RetryPolicy, Spec, State, Unique, When,
+        Draft, FailureReason, Filter, KindSettings, Payload, Refusal, RetryPolicy, Spec, State,
+        Unique, When,
     },
     proto::{self, payload::Body, task_spec},
 };
@@ -58,7 +59,9 @@ pub fn draft(spec: proto::TaskSpec) -> Result<Draft> {
     };
     let has_relatives = !spec.depends_on.is_empty() || !spec.parent_id.is_empty();
     let unique = spec.unique.map(|it| unique(it, has_relatives)).transpose()?;
+    let defaults = spec.defaults.map(kind_defaults).transpose();
     Ok(Draft {
+        defaults: defaults.map_err(|it| it.within("defaults"))?.map(Box::new),
         payload: payload("payload", spec.payload.unwrap_or_default(), limits::PAYLOAD_BYTES)?,
         spec: Spec {
             id: spec.id.into(),
@@ -80,6 +83,17 @@ pub fn draft(spec: proto::TaskSpec) -> Result<Draft> {
             unique,
         },
         ..Draft::default()
+    })
+}
+
+pub(super) fn kind_defaults(defaults: proto::KindDefaults) -> Result<KindSettings> {
+    let queue = Some(defaults.queue).filter(|queue| !queue.is_empty());
+    queue.iter().try_for_each(|queue| name("queue", queue))?;
+    Ok(KindSettings {
+        queue: queue.map(Into::into),
+        timeout: duration("timeout", defaults.timeout)?,
+        ttl: duration("ttl", defaults.ttl)?,
+        retry: retry_policy(defaults.retry.unwrap_or_default())?,
     })
 }
 
@@ -250,5 +264,6 @@ pub(super) fn spec_reply(spec: &Spec, payload: Option<Payload>) -> proto::TaskSp
         unique: spec.unique.as_deref().cloned().map(|Unique { key, replace, until_finished }| {
             proto::Unique { key, replace, until_finished }
         }),
+        defaults: None,
     }
 }

@@ -39,7 +39,7 @@ pub async fn list(
 ) -> Result<Vec<ScheduleView>> {
     let views = move |core: &Core| {
         let later = core.metadata.schedules.values().filter(|it| *it.name > *after);
-        let visible = later.filter(|it| it.is_within(&by.scope, &by.kinds));
+        let visible = later.filter(|it| it.is_within(&by.scope, by.kinds.over(&core.metadata)));
         visible.take(limit).map(|schedule| view(core, schedule.clone())).collect()
     };
     engine.inspect(views).await

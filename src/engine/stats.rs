@@ -32,7 +32,10 @@ pub async fn read(engine: &Engine, by: Origin) -> Result<Stats> {
         let metadata = &core.metadata;
         let queues = metadata.queues.keys().filter(|name| by.scope.has_queue(name));
         let views = queues.filter_map(|name| core.limits().queue_view(name));
-        let schedules = metadata.schedules.values().filter(|it| it.is_within(&by.scope, &by.kinds));
+        let schedules = metadata
+            .schedules
+            .values()
+            .filter(|it| it.is_within(&by.scope, by.kinds.over(metadata)));
         let schedules = schedules.filter_map(|schedule| {
             let firings = metadata.firings.get(&schedule.name)?;
             let is_blocked = schedule.status(firings).0 == ScheduleStatus::Blocked;
@@ -52,9 +55,14 @@ fn queue(core: &Core, view: QueueView, by: &Origin) -> QueueStats {
     let mut workers = BTreeMap::<Name, (u64, u64)>::new();
     let serving =
         core.sessions.iter().filter(|(_, it)| it.is_serving() && it.worker.takes_from(name));
-    for worker in serving.map(|(_, session)| &session.worker) {
+    for (_, session) in serving {
+        let worker = &session.worker;
         // Its other kinds may be another team's, which a narrower token must not learn of.
-        let is_shown = |kind: &&Name| match by.kinds.queue_of(kind) {
+        let is_shown = |kind: &&Name| match by
+            .kinds
+            .queue_of(kind)
+            .or_else(|| metadata.kinds.get(*kind)?.settings.queue.as_deref())
+        {
             _ if metadata.counts.contains_key(&(name.clone(), Name::clone(kind))) => true,
             Some(queue) => queue == &**name,
             None => by.scope.queues.is_none(),
@@ -62,7 +70,9 @@ fn queue(core: &Core, view: QueueView, by: &Origin) -> QueueStats {
         for kind in worker.kinds.iter().filter(is_shown) {
             let (count, slots) = workers.entry(kind.clone()).or_default();
             *count += 1;
-            *slots += u64::from(worker.slots);
+            *slots += u64::from(
+                session.kind_slots.get(kind).map_or(worker.slots, |most| worker.slots.min(*most)),
+            );
         }
     }
     let unserved = metadata.counts.of(name, "").filter(|(kind, _)| !workers.contains_key(*kind));

@@ -18,7 +18,7 @@ const LOG_BYTES_A_REPORT: usize = 1 << 20;
 const NO_CHECKPOINT: &str = "taskyard: this attempt leaves no checkpoint, because it has begun a \
                              result or result files, which resuming would cut short\n";
 
-/// What the attempts of one kind share.
+/// What the attempts of one stream share.
 pub struct Link {
     /// Replaced when its connection falls silent.
     pub client: Mutex<Client>,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Context, TaskError, monitor};
+use super::{Context, TaskError};
 use crate::proto::Payload;
 
 type Outcome = Result<Payload, TaskError>;
@@ -121,7 +121,7 @@ async fn outcomes<P>(function: Function<P>, tasks: Vec<(Context, P)>) -> Vec<Out
             TaskError::permanent("a spawn must be the outcome of one task, not of its whole batch")
         }
         Ok(Err(error)) => error,
-        Err(panic) => monitor::crashed(&*panic),
+        Err(panic) => TaskError::of_panic(&*panic),
     };
     vec![Err(error); count]
 }

@@ -64,6 +64,11 @@ impl Context {
         &self.attempt.assignment.depends_on
     }
 
+    /// The submitter's W3C trace context. Empty if it had none.
+    pub fn traceparent(&self) -> &str {
+        &self.attempt.assignment.traceparent
+    }
+
     /// The worker's own client, with which a handler can submit further tasks.
     pub fn client(&self) -> Client {
         self.attempt.link.client.lock().clone()
@@ -79,6 +84,11 @@ impl Context {
     /// Adds a line to the attempt's log.
     pub fn log(&self, line: impl fmt::Display) {
         self.attempt.log(&format!("{line}\n"));
+    }
+
+    /// Adds text to the attempt's log as it is, with no line ending.
+    pub fn write_log(&self, text: &str) {
+        self.attempt.log(text);
     }
 
     /// Leaves up to 64 KiB of JSON for the next attempt to [`resume`](Self::resume) from.

@@ -1,6 +1,6 @@
 //! How an attempt, or a whole worker, fails.
 
-use std::{error::Error, fmt, time::Duration};
+use std::{any::Any, error::Error, fmt, time::Duration};
 
 use tonic::Status;
 use tower::BoxError;
@@ -35,6 +35,17 @@ impl TaskError {
         error
     }
 
+    /// Fails the attempt because whatever ran it has died.
+    pub fn crashed(message: impl Into<String>) -> Self {
+        TaskError::new(FailureReason::Crashed, message.into())
+    }
+
+    pub(super) fn of_panic(panic: &(dyn Any + Send)) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        TaskError::crashed(format!("the handler panicked: {text}"))
+    }
+
     /// Runs the task again after `delay`, without counting a failure.
     pub fn snooze(delay: Duration) -> Self {
         TaskError(Ending::Snooze { delay, hold_similar: false })
@@ -43,6 +54,11 @@ impl TaskError {
     /// As [`snooze`](Self::snooze), and until then no task of the same queue, kind and key starts.
     pub fn snooze_similar(delay: Duration) -> Self {
         TaskError(Ending::Snooze { delay, hold_similar: true })
+    }
+
+    /// Whether it fails the task at once.
+    pub fn is_permanent(&self) -> bool {
+        matches!(&self.0, Ending::Failure(failure) if failure.permanent)
     }
 
     pub(super) fn new(reason: FailureReason, message: String) -> Self {

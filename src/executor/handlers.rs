@@ -24,7 +24,17 @@ pub(super) type Handler =
 pub struct Handlers {
     pub(super) functions: BTreeMap<String, Handler>,
     pub(super) slots: BTreeMap<String, u32>,
+    pub(super) shared: Vec<SharedSlots>,
     pub(super) built_in: bool,
+    pub(super) outlast_stop_grace: bool,
+}
+
+/// Kinds that have one stream, one set of threads and one number of slots between them.
+#[derive(Clone)]
+pub(super) struct SharedSlots {
+    pub name: String,
+    pub slots: u32,
+    pub kinds: Vec<String>,
 }
 
 impl Handlers {
@@ -129,6 +139,27 @@ impl Handlers {
     /// The default is 1,000.
     pub fn slots(mut self, kind: impl Into<String>, slots: u32) -> Self {
         self.slots.insert(kind.into(), slots);
+        self
+    }
+
+    /// Has these functions share `slots`, and their threads, in place of each having its own. A
+    /// kind's own [`slots`](Self::slots) is then the most that it takes of them. `taskyard workers`
+    /// shows them together, under `name`.
+    pub fn share_slots(
+        mut self,
+        name: impl Into<String>,
+        slots: u32,
+        kinds: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        let kinds = kinds.into_iter().map(Into::into).collect();
+        self.shared.push(SharedSlots { name: name.into(), slots, kinds });
+        self
+    }
+
+    /// Waits for a function that outlasts `stop_grace`, which keeps its slot, rather than drop it.
+    /// This is for functions whose work would go on all the same.
+    pub fn outlast_stop_grace(mut self) -> Self {
+        self.outlast_stop_grace = true;
         self
     }
 

@@ -24,6 +24,7 @@ mod context;
 mod error;
 mod handlers;
 mod http;
+mod kinds;
 mod log;
 mod monitor;
 mod payload;

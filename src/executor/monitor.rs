@@ -1,6 +1,6 @@
-//! Runs one kind's attempts, and turns every way that one can end into an outcome.
+//! Runs attempts, and turns every way that one can end into an outcome.
 
-use std::{any::Any, io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use tokio::runtime::{Builder, Runtime};
@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 use super::{Context, TaskError, attempt::Attempt, handlers::Handler, readiness::Check};
 use crate::{
     limits,
-    proto::{FailureReason, Payload},
+    proto::{FailureReason, KindDefaults, Payload},
     trace,
 };
 
@@ -19,8 +19,8 @@ const SPARE_BLOCKING_THREADS: usize = 512;
 
 /// How one kind's attempts are run.
 pub struct Monitor {
-    /// The kind's name.
-    pub kind: String,
+    /// What the worker declares for the kind.
+    pub defaults: Option<KindDefaults>,
     /// Does the work.
     pub handler: Handler,
     /// For a handler that needs something of this machine.
@@ -31,30 +31,46 @@ pub struct Monitor {
     pub timeout: Option<Duration>,
     /// From asking a handler to stop until dropping it.
     pub stop_grace: Duration,
+    /// The handler is never dropped.
+    pub outlasts_stop_grace: bool,
 }
 
-/// A kind's threads, started by its first task.
+/// The kinds that one stream serves.
+pub struct Group {
+    /// Its only kind's name, or that of the slots that its kinds share.
+    pub name: String,
+    /// How many attempts run at once, of all its kinds.
+    pub slots: u32,
+    /// By kind.
+    pub monitors: BTreeMap<String, Arc<Monitor>>,
+}
+
+/// A group's threads, started by its first task.
 ///
-/// They are a runtime apart from the one that serves and sends heartbeats, and from other kinds',
+/// They are a runtime apart from the one that serves and sends heartbeats, and from other groups',
 /// since nothing can stop a handler from blocking the thread that polls it.
 pub struct Pool {
-    monitor: Arc<Monitor>,
+    group: Arc<Group>,
     runtime: Option<Runtime>,
 }
 
 impl Pool {
     /// A pool with no threads yet.
-    pub fn new(monitor: Arc<Monitor>) -> Self {
-        Pool { monitor, runtime: None }
+    pub fn new(group: Group) -> Self {
+        Pool { group: Arc::new(group), runtime: None }
     }
 
     /// Starts attempts, each of which will be finished.
     pub fn start(&mut self, batch: Vec<(Arc<Attempt>, Payload)>) {
-        let monitor = self.monitor.clone();
+        let group = self.group.clone();
         match self.runtime() {
             // Spawning from inside the runtime wakes its threads once a batch, not once a task.
             Ok(runtime) => drop(runtime.spawn(async move {
                 for (attempt, input) in batch {
+                    let Some(monitor) = group.monitors.get(&attempt.assignment.kind) else {
+                        attempt.finish(Err("the worker does not run this kind".into()));
+                        continue;
+                    };
                     let span = span(&attempt);
                     tokio::spawn(monitor.clone().run(attempt, input).instrument(span));
                 }
@@ -78,8 +94,8 @@ impl Pool {
         let runtime = match self.runtime.take() {
             Some(runtime) => runtime,
             None => Builder::new_multi_thread()
-                .thread_name(format!("kind-{}", self.monitor.kind))
-                .max_blocking_threads(self.monitor.slots as usize + SPARE_BLOCKING_THREADS)
+                .thread_name(format!("kind-{}", self.group.name))
+                .max_blocking_threads(self.group.slots as usize + SPARE_BLOCKING_THREADS)
                 .enable_all()
                 .build()?,
         };
@@ -100,16 +116,18 @@ impl Monitor {
     async fn run(self: Arc<Self>, attempt: Arc<Attempt>, input: Payload) {
         let _timer = self.start_timeout(&attempt);
         let result = AssertUnwindSafe(self.call(&attempt, input)).catch_unwind().await;
-        let result =
-            match (result.unwrap_or_else(|panic| Err(crashed(&*panic))), attempt.stop_reason()) {
-                (Ok(result), _) if result.as_bytes().len() > limits::PAYLOAD_BYTES => {
-                    Err(TaskError::result_too_large())
-                }
-                (Ok(result), _) => attempt.check_files().map(|()| result),
-                // A spawn, like a result, says that the work is complete.
-                (Err(error), Some(reason)) if !error.is_spawn() => Err(stopped(reason)),
-                (result, _) => result,
-            };
+        let result = match (
+            result.unwrap_or_else(|panic| Err(TaskError::of_panic(&*panic))),
+            attempt.stop_reason(),
+        ) {
+            (Ok(result), _) if result.as_bytes().len() > limits::PAYLOAD_BYTES => {
+                Err(TaskError::result_too_large())
+            }
+            (Ok(result), _) => attempt.check_files().map(|()| result),
+            // A spawn, like a result, says that the work is complete.
+            (Err(error), Some(reason)) if !error.is_spawn() => Err(stopped(reason)),
+            (result, _) => result,
+        };
         // An error's text may quote the payload, so it goes to the task and not to this log.
         match &result {
             Ok(_) => tracing::debug!("attempt succeeded"),
@@ -135,7 +153,7 @@ impl Monitor {
         tokio::select! {
             biased;
             result = (self.handler)(Context { attempt: attempt.clone() }, input) => result,
-            () = grace => Err("killed".into()),
+            () = grace, if !self.outlasts_stop_grace => Err("killed".into()),
         }
     }
 
@@ -174,11 +192,4 @@ pub fn stopped(reason: FailureReason) -> TaskError {
         _ => "the worker lost its lease",
     };
     TaskError::new(reason, message.into())
-}
-
-/// The failure of an attempt whose handler panicked.
-pub fn crashed(panic: &(dyn Any + Send)) -> TaskError {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    TaskError::new(FailureReason::Crashed, format!("the handler panicked: {text}"))
 }

@@ -1,4 +1,4 @@
-//! One kind's Work stream, kept open across restarts of the server.
+//! One Work stream, kept open across restarts of the server.
 //!
 //! An attempt is in `attempts` from its assignment until the server settles its outcome. That set is
 //! what a new stream resumes, and what a shutdown waits for.
@@ -19,7 +19,7 @@ use tonic::{Code, Status, Streaming};
 
 use super::{
     attempt::{Attempt, Link},
-    monitor::{self, Monitor, Pool},
+    monitor::{self, Group, Pool},
     readiness::Readiness,
 };
 use crate::{
@@ -38,7 +38,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 
 type Attempts = Arc<Mutex<HashMap<String, Arc<Attempt>>>>;
 
-/// The worker's side of one kind's stream.
+/// The worker's side of one stream.
 pub struct Session {
     hello: Hello,
     link: Arc<Link>,
@@ -57,27 +57,30 @@ impl Session {
     /// A session that will introduce itself with `hello`, and assumes `lease` until it is told.
     pub fn new(
         client: Client,
-        monitor: Monitor,
+        group: Group,
         hello: Hello,
         lease: Duration,
         shutdown: CancellationToken,
     ) -> Self {
         let (sender, outbox) = mpsc::unbounded_channel();
+        // Only commands have a check, and they share no stream.
+        let check = group.monitors.values().find_map(|monitor| monitor.check.clone());
+        let stop_grace = group.monitors.values().map(|monitor| monitor.stop_grace).max();
         Session {
             hello,
             link: Arc::new(Link {
                 client: client.into(),
                 outbox: sender,
                 timers: Handle::current(),
-                slots: monitor.slots,
+                slots: group.slots,
                 shutdown: shutdown.clone(),
             }),
             outbox,
             left_over: None,
             attempts: Attempts::default(),
-            readiness: Readiness::new(monitor.kind.clone(), monitor.check.clone()),
-            stop_grace: monitor.stop_grace,
-            pool: Pool::new(Arc::new(monitor)),
+            readiness: Readiness::new(group.name.clone(), check),
+            stop_grace: stop_grace.unwrap_or_default(),
+            pool: Pool::new(group),
             lease,
             shutdown,
         }

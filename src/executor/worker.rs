@@ -1,11 +1,6 @@
-//! A worker: one session for each kind that it has a handler for.
+//! A worker: one session for each kind that it has a handler for, or for kinds that share slots.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    num::NonZero,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use tokio::sync::watch;
 use tokio_util::{
@@ -16,26 +11,16 @@ use tokio_util::{
 use super::{
     Handlers, WorkerError,
     command::{self, CommandHandler},
-    handlers::Handler,
-    http::HttpHandler,
-    monitor::Monitor,
-    readiness::Check,
+    kinds::{commands, groups},
+    monitor::Group,
     session::Session,
 };
-use crate::{
-    Client, Config,
-    config::{CommandKind, Kind, KindHandler},
-    limits,
-    proto::Hello,
-};
-
-const RUST_SLOTS: u32 = 1_000;
-const HTTP_SLOTS: u32 = 100;
+use crate::{Client, Config, limits, proto::Hello};
 
 /// Runs tasks for a service, in the service's own process or in any other.
 pub struct Worker {
     client: Client,
-    monitors: Vec<Monitor>,
+    groups: Vec<Group>,
     has_commands: bool,
     name: String,
     queues: Vec<String>,
@@ -45,15 +30,18 @@ pub struct Worker {
 
 impl Worker {
     /// A worker for `handlers`, and for each kind in `config` that has a command or a URL.
+    ///
+    /// The queue, timeout, `ttl` and retry that `config` gives any of them are declared to the
+    /// server as that kind's defaults.
     pub fn new(client: Client, handlers: Handlers, config: &Config) -> Result<Self, WorkerError> {
-        let monitors = monitors(handlers, config)?;
-        if monitors.is_empty() {
+        let groups = groups(handlers, config)?;
+        if groups.is_empty() {
             return Err(WorkerError::NoKinds);
         }
         let host = hostname::get().unwrap_or_else(|_| "worker".into());
         Ok(Worker {
             client,
-            monitors,
+            groups,
             has_commands: commands(config).next().is_some(),
             name: host.to_string_lossy().into_owned(),
             queues: Vec::new(),
@@ -65,7 +53,7 @@ impl Worker {
     /// Refuses what [`new`](Self::new) would refuse in the configuration's kinds: a bad
     /// placeholder, URL, header or signing secret.
     pub fn check(config: &Config) -> Result<(), WorkerError> {
-        monitors(Handlers::new(), config).map(drop)
+        groups(Handlers::new(), config).map(drop)
     }
 
     /// Why each of the configuration's commands that cannot run on this machine cannot. A worker
@@ -93,7 +81,8 @@ impl Worker {
 
     /// The kinds that it runs, each with its slots.
     pub fn kinds(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.monitors.iter().map(|monitor| (monitor.kind.as_str(), monitor.slots))
+        let monitors = self.groups.iter().flat_map(|group| &group.monitors);
+        monitors.map(|(kind, monitor)| (kind.as_str(), monitor.slots))
     }
 
     /// Connects and works in the background, reconnecting whenever the server is away.
@@ -102,28 +91,36 @@ impl Worker {
     ///
     /// Outside a Tokio runtime.
     pub fn start(self) -> RunningWorker {
-        let unanswered = self.monitors.iter().map(|monitor| monitor.kind.clone()).collect();
+        let unanswered = (0..self.groups.len()).collect();
         let health = watch::Sender::new(Health { unanswered, refusal: None });
         let (shutdown, sessions) = (CancellationToken::new(), TaskTracker::new());
         if self.has_commands {
             tokio::task::spawn_blocking(command::reclaim);
         }
-        for monitor in self.monitors {
-            let kind = monitor.kind.clone();
+        for (index, group) in self.groups.into_iter().enumerate() {
+            let kind = group.name.clone();
+            let monitors = || group.monitors.iter().map(|(kind, it)| (kind.clone(), it));
             let hello = Hello {
                 worker_id: uuid::Uuid::new_v4().to_string(),
                 name: limits::cut(format!("{}/{kind}", self.name), limits::TEXT_BYTES),
-                kinds: vec![kind.clone()],
+                kinds: group.monitors.keys().cloned().collect(),
                 queues: self.queues.clone(),
-                slots: monitor.slots,
+                slots: group.slots,
                 resume: Vec::new(),
+                defaults: monitors()
+                    .filter_map(|(kind, it)| Some((kind, it.defaults.clone()?)))
+                    .collect(),
+                kind_slots: monitors()
+                    .map(|(kind, it)| (kind, it.slots))
+                    .filter(|(_, slots)| *slots < group.slots)
+                    .collect(),
             };
             let session =
-                Session::new(self.client.clone(), monitor, hello, self.lease, shutdown.clone());
+                Session::new(self.client.clone(), group, hello, self.lease, shutdown.clone());
             let health = health.clone();
             sessions.spawn(session.run(self.shutdown_grace, move |answer| {
                 health.send_modify(|health| match answer {
-                    Ok(()) => drop(health.unanswered.remove(&kind)),
+                    Ok(()) => _ = health.unanswered.remove(&index),
                     Err(status) => {
                         let refusal = WorkerError::Refused { kind: kind.clone(), status };
                         health.refusal.get_or_insert(refusal);
@@ -157,7 +154,7 @@ pub struct RunningWorker {
 
 #[derive(Debug)]
 struct Health {
-    unanswered: BTreeSet<String>,
+    unanswered: BTreeSet<usize>,
     refusal: Option<WorkerError>,
 }
 
@@ -184,72 +181,5 @@ impl RunningWorker {
         let mut health = self.health.subscribe();
         let health = health.wait_for(|health| health.refusal.is_some() || done(health)).await;
         health.expect("the sender is held here").refusal.clone()
-    }
-}
-
-/// Pairs every kind that this process runs with its settings.
-fn monitors(handlers: Handlers, config: &Config) -> Result<Vec<Monitor>, WorkerError> {
-    let problem = |kind: &str, problem: String| WorkerError::Kind { kind: kind.into(), problem };
-    let mut all = if handlers.built_in { Handlers::built_in() } else { Handlers::new() }.functions;
-    let mut checks = BTreeMap::new();
-    for (name, kind) in &config.kinds {
-        if let Some((handler, check)) = configured(kind).map_err(|text| problem(name, text))? {
-            if handlers.functions.contains_key(name) {
-                return Err(problem(name, "it has a Rust handler as well; remove one".into()));
-            }
-            all.insert(name.clone(), handler);
-            checks.extend(check.map(|check| (name, check)));
-        }
-    }
-    all.extend(handlers.functions);
-    let monitor = |(name, handler): (String, Handler)| {
-        let kind = config.kinds.get(&name);
-        let slots = kind.and_then(|kind| kind.slots).or(handlers.slots.get(&name).copied());
-        let slots = slots.unwrap_or_else(|| default_slots(kind));
-        if name == "group" {
-            return Err(problem(&name, "the service runs this kind itself; rename it".into()));
-        }
-        if slots == 0 {
-            return Err(problem(&name, "slots must be at least 1".into()));
-        }
-        let timeout = kind.and_then(|kind| kind.timeout);
-        let check = checks.get(&name).cloned();
-        Ok(Monitor { kind: name, handler, check, slots, timeout, stop_grace: config.stop_grace })
-    };
-    all.into_iter().map(monitor).collect()
-}
-
-fn configured(kind: &Kind) -> Result<Option<(Handler, Option<Check>)>, String> {
-    Ok(match &kind.handler {
-        None => None,
-        Some(KindHandler::Command(command)) => {
-            let command = Arc::new(CommandHandler::new(command)?);
-            let checked = command.clone();
-            Some((
-                Arc::new(move |context, input| Box::pin(command.clone().run(context, input))),
-                Some(Arc::new(move || checked.check_machine().map(drop))),
-            ))
-        }
-        Some(KindHandler::Http(http)) => {
-            let http = Arc::new(HttpHandler::new(http, kind.timeout.is_some())?);
-            Some((Arc::new(move |context, input| Box::pin(http.clone().run(context, input))), None))
-        }
-    })
-}
-
-fn commands(config: &Config) -> impl Iterator<Item = (&String, &CommandKind)> {
-    config.kinds.iter().filter_map(|(name, kind)| match &kind.handler {
-        Some(KindHandler::Command(command)) => Some((name, command)),
-        _ => None,
-    })
-}
-
-fn default_slots(kind: Option<&Kind>) -> u32 {
-    match kind.and_then(|kind| kind.handler.as_ref()) {
-        None => RUST_SLOTS,
-        Some(KindHandler::Http(_)) => HTTP_SLOTS,
-        Some(KindHandler::Command(_)) => {
-            std::thread::available_parallelism().map_or(1, NonZero::get) as u32
-        }
     }
 }

@@ -255,8 +255,8 @@ impl Core {
             Summary::Running { stop, .. } => stop,
             _ => Some(FailureReason::WorkerLost),
         };
-        if let Some(Session { stream: Some(stream), held, .. }) = self.sessions.get(worker)
-            && let Some(reason) = reason.filter(|_| stop.is_none() && held.contains(&attempt))
+        if let Some(session @ Session { stream: Some(stream), .. }) = self.sessions.get(worker)
+            && let Some(reason) = reason.filter(|_| stop.is_none() && session.holds(&attempt))
         {
             self.batch.instructions.push((*stream, Instruction::Stop(attempt.to_string(), reason)));
         }
@@ -388,7 +388,8 @@ impl Core {
         if !self.metadata.queues.contains_key(&placement.queue) {
             self.metadata.queues.open(placement.queue.clone());
         }
-        let expiry = self.kinds.expiry(&spec).map(|expiry| expiry.deadline(self.now));
+        let expiry = self.kinds.over(&self.metadata).expiry(&spec, &placement.queue);
+        let expiry = expiry.map(|expiry| expiry.deadline(self.now));
         let definition = Definition {
             spec,
             placement,

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{
-    AttemptKey, Configured, Counts, Firings, IndexKey, KeySettings, Name, Pool, Queue,
+    AttemptKey, Configured, Counts, Declared, Firings, IndexKey, KeySettings, Name, Pool, Queue,
     QueueSettings, Rate, RateUse, Schedule, Seq, State, Time, Worker, WorkerId,
 };
 use crate::limits;
@@ -30,6 +30,8 @@ pub struct Metadata {
     pub holds: Table<(Name, Name, Name), Time>,
     pub pools: Table<Name, Pool>,
     pub workers: Table<WorkerId, Arc<Worker>>,
+    /// The defaults that workers declared, by kind.
+    pub kinds: Table<Name, Declared>,
     pub schedules: Table<Name, Arc<Schedule>>,
     pub firings: Table<Name, Firings>,
     pub cascades: Table<(Seq, Follow), Cascade>,

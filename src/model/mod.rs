@@ -39,7 +39,7 @@ pub use cache::{Alias, Loaded, Missing, PAGE, Relation, RelativesPage, Relatives
 pub use cron::Calendar;
 pub use filter::{Filter, Scope};
 pub use index::{IndexKey, Tag, UniqueKey};
-pub use kinds::{KindSettings, Kinds};
+pub use kinds::{Declared, Defaults, KindSettings, Kinds};
 pub use lifecycle::{Summary, Task};
 pub use metadata::{Cascade, CascadeKind, Follow, Head, Metadata, Table};
 pub use queue::{

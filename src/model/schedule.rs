@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use super::{
-    Draft, GROUP, Kinds, Name, Refusal, Scope, Seq, Spec, State, Time, When, cron::Calendar, steps,
+    Defaults, Draft, GROUP, Name, Refusal, Scope, Seq, Spec, State, Time, When, cron::Calendar,
+    steps,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,12 +73,12 @@ impl Schedule {
     }
 
     /// A schedule exists for a caller only if all its steps would.
-    pub fn is_within(&self, scope: &Scope, kinds: &Kinds) -> bool {
+    pub fn is_within(&self, scope: &Scope, kinds: Defaults) -> bool {
         let queue = |step| queue_of(step, kinds);
         scope.queues.is_none() || self.steps.iter().map(queue).all(|queue| scope.has_queue(queue))
     }
 
-    pub fn uses_queue(&self, queue: &str, kinds: &Kinds) -> bool {
+    pub fn uses_queue(&self, queue: &str, kinds: Defaults) -> bool {
         self.steps.iter().any(|step| queue_of(step, kinds) == queue)
     }
 
@@ -122,7 +123,7 @@ impl Schedule {
     }
 
     /// The tasks of the firing for `due`: the group, and then its steps. `suffix` ends the group's id.
-    pub fn firing(&self, due: Time, suffix: &str, kinds: &Kinds) -> Vec<Draft> {
+    pub fn firing(&self, due: Time, suffix: &str, kinds: Defaults) -> Vec<Draft> {
         let due = Timestamp::from_second(due.to_unix().0).unwrap_or(Timestamp::MAX).to_string();
         let id = format!("_{}:{due}{suffix}", self.name);
         let labels =
@@ -149,6 +150,6 @@ impl Schedule {
     }
 }
 
-fn queue_of<'a>(step: &'a Draft, kinds: &'a Kinds) -> &'a str {
+fn queue_of<'a>(step: &'a Draft, kinds: Defaults<'a>) -> &'a str {
     kinds.queue_for(&step.spec).unwrap_or(&step.spec.queue)
 }

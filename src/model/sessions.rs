@@ -1,6 +1,10 @@
 //! The workers that the leader knows: their leases, their streams and their slots.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use foldhash::{HashMap, HashSet};
 
@@ -71,10 +75,14 @@ pub struct Session {
     /// Unset while it is not connected.
     pub stream: Option<StreamId>,
     pub is_draining: bool,
+    /// The most of its slots that each of these kinds may take.
+    pub kind_slots: BTreeMap<Name, u32>,
     /// It has too much on its way to it to be given more.
     pub is_backed_up: bool,
     /// The attempts that take up its slots: all that it was given and has not reported the end of.
-    pub held: HashSet<AttemptId>,
+    held: HashMap<AttemptId, Option<Name>>,
+    /// How many of them each kind in `kind_slots` has. Only those kinds are named in `held`.
+    held_by_kind: HashMap<Name, usize>,
     /// How long it has not been heard from, counting only time in which the leader was listening.
     pub silence: Duration,
     /// Its lease has run out, though its stream is open.
@@ -84,6 +92,30 @@ pub struct Session {
 impl Session {
     pub fn new(worker: Arc<Worker>, stream: Option<StreamId>) -> Session {
         Session { worker, stream, ..Session::default() }
+    }
+
+    /// Takes a slot. The kind of an attempt that is no longer on record is not known.
+    pub fn hold(&mut self, attempt: AttemptId, kind: Option<&Name>) {
+        self.release(&attempt);
+        let kind = kind.filter(|kind| self.kind_slots.contains_key(*kind)).cloned();
+        kind.iter().for_each(|kind| *self.held_by_kind.entry(kind.clone()).or_default() += 1);
+        self.held.insert(attempt, kind);
+    }
+
+    pub fn holds(&self, attempt: &AttemptId) -> bool {
+        self.held.contains_key(attempt)
+    }
+
+    pub fn release(&mut self, attempt: &AttemptId) {
+        if let Some(Some(kind)) = self.held.remove(attempt) {
+            self.held_by_kind.entry(kind).and_modify(|count| *count -= 1);
+        }
+    }
+
+    /// Whether a kind has less than the most that it may take of the slots.
+    pub fn has_room_for(&self, kind: &Name) -> bool {
+        let held = || self.held_by_kind.get(kind).copied().unwrap_or(0);
+        self.kind_slots.get(kind).is_none_or(|most| held() < *most as usize)
     }
 
     pub fn is_serving(&self) -> bool {

@@ -106,6 +106,8 @@ pub struct Draft {
     pub spec: Spec,
     pub payload: Payload,
     pub id_origin: IdOrigin,
+    /// Its caller's defaults for a kind that no worker has declared.
+    pub defaults: Option<Box<super::KindSettings>>,
 }
 
 /// Where a draft's id came from, which says how far to look for a task that has it.

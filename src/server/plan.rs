@@ -112,8 +112,11 @@ fn check(config: &Config, stored: &Configuration, kinds: &Kinds) -> Result<(), R
         .keys()
         .try_for_each(|(queue, _)| declared(format!("queues.{queue}.keys"), queue))?;
     for schedule in stored.schedules.iter().flatten() {
-        let placed =
-            || schedule.steps.iter().try_for_each(|step| kinds.queue_for(&step.spec).map(drop));
+        let placed = || {
+            schedule.steps.iter().try_for_each(|step| {
+                kinds.over(&Default::default()).queue_for(&step.spec).map(drop)
+            })
+        };
         let checked = schedule.check(jiff::Timestamp::now().into()).and_then(|()| placed());
         checked.map_err(|refusal| refusal.at(format_args!("schedules.{}", schedule.name)))?;
     }

@@ -25,7 +25,7 @@ use crate::model::{
 const COUNTS: u32 = 2;
 
 /// Each with its number in the store, which never changes.
-fn tables(metadata: &mut Metadata) -> [(u32, &mut dyn Entries); 12] {
+fn tables(metadata: &mut Metadata) -> [(u32, &mut dyn Entries); 13] {
     [
         (1, &mut metadata.keys),
         (COUNTS, &mut metadata.counts),
@@ -39,6 +39,7 @@ fn tables(metadata: &mut Metadata) -> [(u32, &mut dyn Entries); 12] {
         (10, &mut metadata.constants),
         (11, &mut metadata.receipts),
         (12, &mut metadata.retention),
+        (13, &mut metadata.kinds),
     ]
 }
 

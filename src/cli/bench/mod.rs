@@ -22,6 +22,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
+pub use self::process::LAUNCHER;
 pub use self::{
     options::Options,
     role::{PROCESS, Role},

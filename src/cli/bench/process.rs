@@ -1,6 +1,8 @@
 //! A server or worker that the benchmark started, and what it uses, as Linux reports it.
 
-use std::{cell::Cell, env, fs, path::Path, process::Stdio, time::Duration};
+use std::{
+    cell::Cell, env, ffi::OsString, fs, path::Path, process::Stdio, sync::OnceLock, time::Duration,
+};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
@@ -9,6 +11,9 @@ use tokio::{
     process::{Child, ChildStdout, Command},
     sync::Mutex,
 };
+
+/// The words that run the command line in a new process.
+pub static LAUNCHER: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// The unit of CPU time in /proc.
 const TICK: Duration = Duration::from_millis(10);
@@ -30,7 +35,10 @@ impl Process {
         arguments: &[&str],
         settings: &[(&str, &str)],
     ) -> Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
+        let launcher = LAUNCHER.get().and_then(|words| words.split_first());
+        let (program, first) = launcher.context("cannot find this program's own file")?;
+        let mut command = Command::new(program);
+        command.args(first);
         let inherited =
             env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"TASKYARD_"));
         command.env_clear().env("RUST_LOG", "warn").envs(inherited).envs(settings.iter().copied());

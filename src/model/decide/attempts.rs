@@ -45,7 +45,7 @@ pub fn prepare(core: &mut Core, reports: &[Report]) -> Result<(), Missing> {
 pub fn record(core: &mut Core, worker: WorkerId, report: Report, by: &Origin) {
     let Report { attempt_id, attempt, progress, checkpoint, log, ending } = report;
     if let Some(session) = core.sessions.get_mut(worker).filter(|_| ending.is_some()) {
-        attempt.inspect(|attempt| _ = session.held.remove(attempt));
+        attempt.inspect(|attempt| session.release(attempt));
         core.batch
             .instructions
             .extend(session.stream.map(|it| (it, Instruction::Settled(attempt_id))));
@@ -160,7 +160,7 @@ pub(super) fn assign(core: &mut Core, worker: WorkerId, seq: Seq, at: Option<Tim
     let (Summary::Running { attempt, .. }, Some(stream)) = (task.summary(), session.stream) else {
         return;
     };
-    session.held.insert(attempt);
+    session.hold(attempt, Some(&task.spec().kind));
     let assignment = Assignment {
         attempt,
         definition: task.definition.clone(),

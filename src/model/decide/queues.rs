@@ -168,7 +168,12 @@ pub fn delete(core: &mut Core, name: &Name) -> Result<()> {
         "always exists"
     } else if core.metadata.counts_of(name).total() > 0 || core.has_opened_tasks_in(name) {
         "still holds tasks; cancel and delete them first"
-    } else if core.metadata.schedules.values().any(|it| it.uses_queue(name, &core.kinds)) {
+    } else if core
+        .metadata
+        .schedules
+        .values()
+        .any(|it| it.uses_queue(name, core.kinds.over(&core.metadata)))
+    {
         "is named by a schedule"
     } else if core.scheduler.has_members(name) {
         "has other queues within it"
@@ -176,6 +181,12 @@ pub fn delete(core: &mut Core, name: &Name) -> Result<()> {
         let metadata = &mut core.metadata;
         for key in metadata.keys.of(name, "").map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             metadata.keys.remove(&(name.clone(), key));
+        }
+        // Or their tasks would be refused for want of it.
+        let named =
+            metadata.kinds.iter().filter(|(_, it)| it.settings.queue.as_ref() == Some(name));
+        for kind in named.map(|(kind, _)| kind.clone()).collect::<Vec<_>>() {
+            metadata.kinds.remove(&kind);
         }
         metadata.queues.remove(name);
         metadata.departed.remove(name);

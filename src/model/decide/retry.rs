@@ -88,9 +88,10 @@ impl Reach {
         // So that they queue in the order in which they were submitted.
         self.reopened.sort_unstable();
         for &seq in &self.reopened {
+            let old = core.task(seq).definition.clone();
+            let queue = old.placement.queue.clone();
+            let new = by.kinds.over(&core.metadata).placement(&old.spec, queue, old.is_on_finish);
             core.change(seq, |task| {
-                let old = &task.definition;
-                let new = by.kinds.placement(&old.spec, task.queue().clone(), old.is_on_finish);
                 task.set_placement(Placement { priority: old.placement.priority, ..new });
                 task.reopen();
             });

@@ -14,7 +14,11 @@ const PUNCTUAL: Duration = Duration::from_millis(100);
 
 /// A schedule that the caller may see.
 pub fn find(core: &Core, name: &str, by: &Origin) -> Result<Arc<Schedule>, Refusal> {
-    let known = core.metadata.schedules.get(name).filter(|it| it.is_within(&by.scope, &by.kinds));
+    let known = core
+        .metadata
+        .schedules
+        .get(name)
+        .filter(|it| it.is_within(&by.scope, by.kinds.over(&core.metadata)));
     known.cloned().ok_or_else(|| Refusal::ScheduleNotFound(name.to_owned()))
 }
 
@@ -22,7 +26,7 @@ pub fn find(core: &Core, name: &str, by: &Origin) -> Result<Arc<Schedule>, Refus
 pub fn put(core: &mut Core, mut schedule: Schedule, by: &Origin) -> Result<(), Refusal> {
     let name = &schedule.name;
     if let Some(old) = core.metadata.schedules.get(name) {
-        if !old.is_within(&by.scope, &by.kinds) {
+        if !old.is_within(&by.scope, by.kinds.over(&core.metadata)) {
             return Err(Refusal::NotAllowed(format!("this token may not use the name {name:?}")));
         }
         schedule.paused = schedule.paused.or(old.paused);
@@ -36,7 +40,7 @@ pub fn put(core: &mut Core, mut schedule: Schedule, by: &Origin) -> Result<(), R
 fn check(core: &Core, schedule: &Schedule, by: &Origin) -> Result<(), Refusal> {
     schedule.check(core.now.wall)?;
     schedule.steps.iter().enumerate().try_for_each(|(index, step)| {
-        let placed = submit::place(core, &step.spec, by).map(drop);
+        let placed = submit::place(core, step, by).map(drop);
         placed.map_err(|refusal| refusal.within(format!("tasks[{index}]")))
     })
 }
@@ -180,7 +184,7 @@ fn fire_on_time(
             Err(_) => return Err(Missing),
         },
         Err(missing) => {
-            let drafts = schedule.firing(due, &suffix, &core.kinds);
+            let drafts = schedule.firing(due, &suffix, core.kinds.over(&core.metadata));
             return submit::look_up(core, &drafts).and(Err(missing));
         }
     };
@@ -205,7 +209,7 @@ pub fn fire(
     suffix: &str,
     by: &Origin,
 ) -> Decision<Name> {
-    let mut drafts = schedule.firing(due, suffix, &by.kinds);
+    let mut drafts = schedule.firing(due, suffix, by.kinds.over(&core.metadata));
     let id = drafts[0].spec.id.clone();
     if suffix.is_empty() {
         submit::look_up(core, &drafts)?;

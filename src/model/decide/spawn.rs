@@ -27,7 +27,7 @@ pub fn spawn(
     let children = children.map_err(|refusal| refused(refusal.to_string()))?;
     steps::check(&children, "children").map_err(|it| refused(format!("children: {it}")))?;
     for (index, child) in children.iter().enumerate() {
-        let placed = submit::place(core, &child.spec, by);
+        let placed = submit::place(core, child, by);
         placed.map_err(|refusal| refused(format!("children[{index}]: {refusal}")))?;
     }
 

@@ -1,6 +1,6 @@
 //! Workers' comings and goings, and their leases.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 
@@ -9,8 +9,8 @@ use super::{
     attempts::{self, Report},
 };
 use crate::model::{
-    AttemptId, Core, Failure, FailureReason, Instruction, Missing, Seq, StreamId, Summary, Task,
-    Worker, WorkerId, sessions::Session,
+    AttemptId, Core, DEFAULT_QUEUE, Declared, Failure, FailureReason, Instruction, KindSettings,
+    Missing, Name, Seq, StreamId, Summary, Task, Worker, WorkerId, sessions::Session,
 };
 
 /// The start of a worker's stream.
@@ -19,6 +19,9 @@ pub struct Hello {
     pub stream: StreamId,
     pub worker: Arc<Worker>,
     pub is_draining: bool,
+    /// By kind.
+    pub defaults: Vec<(Name, Declared)>,
+    pub kind_slots: BTreeMap<Name, u32>,
     /// The attempts that it says it holds.
     pub resume: Vec<String>,
     pub reports: Vec<Report>,
@@ -50,8 +53,14 @@ pub fn greet(core: &mut Core, hello: &mut Hello, by: &Origin) -> Result<Option<S
     if core.metadata.workers.get(&id) != Some(&hello.worker) {
         core.metadata.workers.put(id, hello.worker.clone());
     }
-    let session = Session::new(hello.worker.clone(), Some(stream));
-    let old = core.sessions.insert(id, Session { held, is_draining: hello.is_draining, ..session });
+    hello.defaults.drain(..).for_each(|(kind, declared)| declare(core, kind, declared));
+    let mut session = Session::new(hello.worker.clone(), Some(stream));
+    session.is_draining = hello.is_draining;
+    session.kind_slots = std::mem::take(&mut hello.kind_slots);
+    for attempt in held {
+        session.hold(attempt, core.cache.get(attempt.key.task).map(|task| &task.spec().kind));
+    }
+    let old = core.sessions.insert(id, session);
 
     let mut to_stop: HashSet<String> = hello.resume.drain(..).collect();
     for report in hello.reports.drain(..) {
@@ -78,6 +87,27 @@ pub fn greet(core: &mut Core, hello: &mut Hello, by: &Origin) -> Result<Option<S
     let lost = to_stop.into_iter().map(|it| Instruction::Stop(it, FailureReason::WorkerLost));
     core.batch.instructions.extend(lost.map(|stop| (stream, stop)));
     Ok(old.and_then(|old| old.stream))
+}
+
+/// Stores a kind's defaults, unless they would replace those of a queue that its token may not use.
+fn declare(core: &mut Core, kind: Name, declared: Declared) {
+    let old = core.metadata.kinds.get(&kind);
+    let is_foreign = |old: &Declared| match &old.settings.queue {
+        Some(queue) => !declared.covers(queue),
+        None => old.covers(DEFAULT_QUEUE) && !declared.covers(DEFAULT_QUEUE),
+    };
+    if old == Some(&declared) || old.is_some_and(is_foreign) {
+        return;
+    }
+    if declared.settings == KindSettings::default() {
+        core.metadata.kinds.remove(&kind);
+        return;
+    }
+    let queue = declared.settings.queue.clone().filter(|_| core.kinds.queue_of(&kind).is_none());
+    if let Some(queue) = queue.filter(|queue| !core.metadata.queues.contains_key(queue)) {
+        core.metadata.queues.open(queue);
+    }
+    core.metadata.kinds.put(kind, declared);
 }
 
 fn session(core: &mut Core, id: WorkerId, stream: StreamId) -> Option<&mut Session> {

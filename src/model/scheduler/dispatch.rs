@@ -52,8 +52,9 @@ impl Dispatch {
             free.into_iter().rev().map(|(_, id)| id).collect()
         });
         while let Some(&worker) = workers.front() {
-            let free = sessions.get(worker).map_or(0, |session| session.free_slots());
-            if free > reserved.get(&worker).copied().unwrap_or(0) {
+            let session = sessions.get(worker).filter(|session| session.has_room_for(kind));
+            if session.map_or(0, |it| it.free_slots()) > reserved.get(&worker).copied().unwrap_or(0)
+            {
                 workers.rotate_left(1);
                 return Some(worker);
             }
@@ -171,6 +172,9 @@ impl Scheduler {
                 continue;
             };
             for kind in &worker.kinds {
+                if !sessions.get(id).is_some_and(|session| session.has_room_for(kind)) {
+                    continue;
+                }
                 let Some(waiting) = self.starved.get_mut(kind) else { continue };
                 let fed = waiting.extract_if(.., |(_, queue)| worker.takes_from(queue)).take(free);
                 let fed: Vec<_> = fed.collect();

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{self as r, Recorded, nanos, optional};
+use super::{self as r, Recorded, nanos, optional, or_default, unless_default};
 use crate::model::{
-    Cascade, CascadeKind, Configured, Draft, Firings, KeySettings, Pool, Queue, QueueSettings,
-    Rate, RateUse, Schedule, Seq, State, Time, WhenFull, Worker,
+    Cascade, CascadeKind, Configured, Declared, Draft, Firings, KeySettings, KindSettings, Pool,
+    Queue, QueueSettings, Rate, RateUse, Schedule, Seq, State, Time, WhenFull, Worker,
 };
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
@@ -220,6 +220,31 @@ impl Recorded for Worker {
             lease: Duration::from_nanos(it.lease),
             stop_grace: Duration::from_nanos(it.stop_grace),
         })
+    }
+}
+
+impl Recorded for Declared {
+    type Record = r::Declared;
+
+    fn record(&self) -> r::Declared {
+        let KindSettings { queue, timeout, ttl, retry } = &self.settings;
+        r::Declared {
+            queue: queue.as_deref().map(Into::into),
+            timeout: timeout.map(nanos),
+            ttl: ttl.map(nanos),
+            retry: unless_default(retry),
+            queues: self.queues.as_ref().map(Recorded::record),
+        }
+    }
+
+    fn from_record(it: r::Declared) -> Option<Self> {
+        let settings = KindSettings {
+            queue: it.queue.map(Into::into),
+            timeout: it.timeout.map(Duration::from_nanos),
+            ttl: it.ttl.map(Duration::from_nanos),
+            retry: or_default(it.retry)?,
+        };
+        Some(Declared { settings, queues: optional(it.queues)? })
     }
 }
 

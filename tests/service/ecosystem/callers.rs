@@ -1,4 +1,4 @@
-//! The callers in `examples/`, and grpcurl, against the export example.
+//! Callers that have only gRPC: grpcurl against the export example, and grpcio.
 
 use std::fs;
 
@@ -10,55 +10,6 @@ async fn serve_exports(db: &Database) -> Node {
     fs::copy(in_checkout("examples/export/export.py"), db.dir().join("export.py")).unwrap();
     let config = fs::read_to_string(in_checkout("examples/export/taskyard.toml")).unwrap();
     db.serve(&(config + "[tokens.app]\nsecret = 'sesame'\nroles = ['submit', 'read']")).await
-}
-
-/// Checks that the program which `caller` starts in the database's folder does all that it should.
-async fn submits_watches_and_downloads(db: &Database, caller: impl AsyncFn() -> Command) {
-    let node = serve_exports(db).await;
-    let call = async |payload: &str, token: &str| {
-        let mut command = caller().await;
-        command.args(["export", payload]).env("TASKYARD_SERVER", node.address.to_string());
-        command.env("TASKYARD_TOKEN", token);
-        command
-    };
-    let printed = output(&mut call(MARCH, "sesame").await).await;
-    for part in ["STATE_RUNNING", "/3100 orders up to", "\"orders\": 3100", "saved orders.csv"] {
-        assert!(printed.contains(part), "{part} is not in {printed}");
-    }
-    let api = node.with_token("sesame");
-    let stored = api.download(&api.list(msg! {}).await[0].id, "orders.csv").await;
-    assert!(fs::read(db.dir().join("orders.csv")).unwrap() == stored);
-
-    for (payload, token, error) in [("[]", "sesame", "must look like"), (MARCH, "wrong", "token")] {
-        let failed = within("the caller", call(payload, token).await.output()).await.unwrap();
-        let said = String::from_utf8(failed.stderr).unwrap();
-        assert!(failed.status.code() == Some(1) && said.contains(error), "{said}");
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs scripts/test-all"]
-async fn python_submits_watches_and_downloads() {
-    let db = Database::sqlite();
-    submits_watches_and_downloads(&db, async || {
-        let mut python = python_in(db.dir()).await;
-        python.arg(in_checkout("examples/python-caller/caller.py"));
-        python
-    })
-    .await;
-}
-
-#[tokio::test]
-#[ignore = "needs scripts/test-all"]
-async fn node_submits_watches_and_downloads() {
-    let db = Database::sqlite();
-    submits_watches_and_downloads(&db, async || {
-        let mut node = Command::new("node");
-        node.arg(in_checkout("examples/node-caller/caller.js"));
-        node.current_dir(db.dir()).env("no_proxy", "127.0.0.1");
-        node
-    })
-    .await;
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Spawn, unique keys, expiry, callbacks, Update, key settings, `within` and `ordered`.
 
 mod callbacks;
+mod defaults;
 mod expiry;
 mod keys;
 mod nodes;

@@ -129,7 +129,7 @@ fn expire_holder(core: &mut Core, new: &Task) {
 }
 
 fn absorb(core: &mut Core, key: UniqueKey, draft: Draft, expiry: Option<Deadline>) -> Accepted {
-    let Draft { spec, payload, id_origin } = draft;
+    let Draft { spec, payload, id_origin, .. } = draft;
     let (seq, now) = (core.unique[&key], core.now);
     let id = core.task(seq).id().clone();
     if id_origin != IdOrigin::Generated {

@@ -170,10 +170,11 @@ pub(super) fn check(
 /// `taken` has the unique keys of the earlier drafts of the same batch.
 fn plan(
     core: &mut Core,
-    Draft { spec, payload, id_origin }: &Draft,
+    draft: &Draft,
     by: &Origin,
     taken: &mut HashSet<UniqueKey>,
 ) -> Decision<Plan> {
+    let Draft { spec, payload, id_origin, defaults } = draft;
     let is_new = *id_origin == IdOrigin::Generated || !core.cache.has_id(&spec.id);
     let stored = if is_new { None } else { core.cache.named(&spec.id)? };
     if let Some(named) = stored.filter(|named| by.scope.sees(core.task(named.task))) {
@@ -187,8 +188,9 @@ fn plan(
         let taken = || Refusal::IdTaken(spec.id.clone()).into();
         return is_same.then_some(Plan::Repeat(task.seq)).ok_or_else(taken);
     }
-    let (placement, follow_up) = place(core, spec, by)?;
-    let expiry = by.kinds.expiry(spec);
+    let (placement, follow_up) = place(core, draft, by)?;
+    let expiry =
+        by.kinds.over(&core.metadata).or(defaults.as_deref()).expiry(spec, &placement.queue);
     if stored.is_some() {
         return Err(Refusal::IdTaken(spec.id.clone()).into());
     }
@@ -221,17 +223,18 @@ fn plan(
 /// Where a spec's task runs, and where its `on_finish` task does.
 pub(super) fn place(
     core: &Core,
-    spec: &Spec,
+    Draft { spec, defaults, .. }: &Draft,
     by: &Origin,
 ) -> Result<(Placement, Option<Box<Placement>>), Refusal> {
-    let place = |spec: &Spec, is_on_finish| {
-        let queue = by.kinds.queue_for(spec)?;
+    let place = |spec: &Spec, is_on_finish: bool| {
+        let kinds = by.kinds.over(&core.metadata).or(defaults.as_deref().filter(|_| !is_on_finish));
+        let queue = kinds.queue_for(spec)?;
         if !by.scope.has_queue(queue) {
             return Err(Refusal::outside_scope(queue));
         }
         let known = core.metadata.queues.get_key_value(queue);
         let (queue, _) = known.ok_or_else(|| Refusal::QueueNotFound(queue.to_owned()))?;
-        Ok(by.kinds.placement(spec, queue.clone(), is_on_finish))
+        Ok(kinds.placement(spec, queue.clone(), is_on_finish))
     };
     let own = place(spec, false)?;
     let follow_up = (!spec.on_finish.is_empty()).then(|| {

@@ -38,8 +38,16 @@ impl Service {
         queues::ensure_default(&mut core);
         let worker = Arc::new(Worker { kinds: ["job".into()].into(), slots, ..Worker::default() });
         let (resume, reports) = Default::default();
-        let mut hello =
-            Hello { id: WORKER, stream: StreamId(1), worker, is_draining: false, resume, reports };
+        let mut hello = Hello {
+            id: WORKER,
+            stream: StreamId(1),
+            worker,
+            is_draining: false,
+            resume,
+            reports,
+            defaults: Vec::new(),
+            kind_slots: BTreeMap::new(),
+        };
         workers::greet(&mut core, &mut hello, &Origin::default()).unwrap();
         Service { core, seqs: BTreeMap::new() }
     }
