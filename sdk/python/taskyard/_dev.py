@@ -19,7 +19,7 @@ _SKIPPED = {"__pycache__", "node_modules", "site-packages", "taskyard-data", "ta
 
 
 def run(server_flags: list[str], worker_flags: list[str]) -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
         with _running(["serve", *server_flags], stdout=subprocess.PIPE) as server:

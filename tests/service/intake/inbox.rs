@@ -167,7 +167,7 @@ async fn the_inbox_is_read_through_an_outage(db: Database) {
     let node = db.serve(INBOX).await;
     proxy.cut();
     insert(&app, [spec("", 0)]).await;
-    logs(&node, "intake must wait").await;
+    node.becomes_ready(false).await;
     proxy.restore();
     dealt_with(&app).await;
 
