@@ -59,8 +59,10 @@ scenario(
     await press(page, "Sign out");
     await see(other, "Sign in to Taskyard");
     // A page that comes from the back/forward cache fires no event that Playwright would wait for.
-    await away.evaluate(() => history.back());
-    await away.waitForEvent("load", () => away.url() === page.url());
+    const loaded = away.waitForEvent("load", () => away.url() === page.url());
+    // Later, so that the page does not go before this call has returned.
+    await away.evaluate(() => void setTimeout(() => history.back(), 100));
+    await loaded;
     await see(away, "Sign in to Taskyard");
   },
 );

@@ -251,9 +251,9 @@ mainPath(
     await field(page, "Cron").fill("30 2 1 1 *");
     await press(page, "Create");
     await see(row(page, "nightly"), /2:30 AM EST/);
-    await server.finished(
-      (await server.call("ScheduleService/TriggerSchedule", { name: "nightly" })).taskId,
-    );
+    // With a time of its own, since two triggers in one second are one firing.
+    const earlier = { name: "nightly", dueTime: "2026-01-01T07:30:00Z" };
+    await server.finished((await server.call("ScheduleService/TriggerSchedule", earlier)).taskId);
 
     await press(page, "Edit");
     await press(page, "Add step");
