@@ -60,8 +60,8 @@ scenario(
     await see(other, "Sign in to Taskyard");
     // A page that comes from the back/forward cache fires no event that Playwright would wait for.
     const loaded = away.waitForEvent("load", () => away.url() === page.url());
-    // Later, so that the page does not go before this call has returned.
-    await away.evaluate(() => void setTimeout(() => history.back(), 100));
+    // The page may go before this call has returned.
+    await away.evaluate(() => history.back()).catch(() => {});
     await loaded;
     await see(away, "Sign in to Taskyard");
   },
