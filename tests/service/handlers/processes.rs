@@ -84,11 +84,7 @@ async fn no_child_outlives_a_command_that_succeeds() {
     eventually("the sleepers to die", async || living(&db) == 0).await;
 }
 
-#[tokio::test]
-async fn the_whole_group_may_clean_up_and_exit_zero_is_then_no_success() {
-    let body = r#"trap 'exit 0' TERM
-        (trap 'sleep 0.2; echo cleaned up; exit' TERM; echo ::progress 1; while :; do sleep 0.05; done) &
-        wait"#;
+async fn assert_cleans_up_when_cancelled(body: &str) {
     let node = Database::sqlite().serve(&script("job", body, &[])).await;
     let id = node.submit(once("job", "")).await.id;
     under_way(&node, &id).await;
@@ -98,15 +94,18 @@ async fn the_whole_group_may_clean_up_and_exit_zero_is_then_no_success() {
 }
 
 #[tokio::test]
+async fn the_whole_group_may_clean_up_and_exit_zero_is_then_no_success() {
+    let body = r#"trap 'exit 0' TERM
+        (trap 'sleep 0.2; echo cleaned up; exit' TERM; echo ::progress 1; while :; do sleep 0.05; done) &
+        wait"#;
+    assert_cleans_up_when_cancelled(body).await;
+}
+
+#[tokio::test]
 async fn a_process_that_left_the_group_may_clean_up_too() {
     let body = r#"setsid sh -c 'trap "sleep 0.2; echo cleaned up; exit" TERM
         echo ::progress 1; while :; do sleep 0.05; done' & wait"#;
-    let node = Database::sqlite().serve(&script("job", body, &[])).await;
-    let id = node.submit(once("job", "")).await.id;
-    under_way(&node, &id).await;
-    node.cancel(&id).await;
-    node.reaches(&id, State::Cancelled).await;
-    assert!(node.log(&id, 0).await.contains("cleaned up\n"));
+    assert_cleans_up_when_cancelled(body).await;
 }
 
 #[tokio::test]
