@@ -9,9 +9,8 @@ use std::{
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use crate::{
-    client::wire_duration,
     config::{address, parse_duration, text::without_line_ending},
-    proto::{Rate, State},
+    proto::{Rate, State, wire_duration},
 };
 
 /// Text without the line ending that a CRLF script or a secret's file left on it.

@@ -5,11 +5,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Client, Error, wire_duration};
+use super::{Client, Error};
 use crate::proto::{
     CancelRequest, DeleteRequest, Filter, Payload, ReleaseRequest, RetryRequest, ShareRequest,
     ShareResponse, Task, UpdateRequest, cancel_request, delete_request, retry_request,
-    share_request, update_request,
+    share_request, update_request, wire_duration,
 };
 
 /// What [`Client::update`] changes. At least one must be set.

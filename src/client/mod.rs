@@ -31,7 +31,6 @@ pub use connect::ClientBuilder;
 pub use control::Changes;
 pub use error::Error;
 pub(crate) use retry::Backoff;
-pub(crate) use spec::wire_duration;
 pub use transport::Transport;
 
 use crate::{

@@ -8,6 +8,7 @@ use super::Error;
 use crate::proto::{
     JSON, Payload, RetryPolicy, TaskSpec, Unique,
     task_spec::{Expiry, NotBefore},
+    wire_duration,
 };
 
 impl TaskSpec {
@@ -144,9 +145,4 @@ impl TaskSpec {
     fn retry_policy(&mut self) -> &mut RetryPolicy {
         self.retry.get_or_insert_default()
     }
-}
-
-/// A duration for a request. One too long to send becomes the longest, which the service refuses.
-pub(crate) fn wire_duration(duration: Duration) -> prost_types::Duration {
-    duration.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Result,
     task::counts,
-    value::{duration, span, time, timestamp},
+    value::{duration, time, timestamp},
 };
 use crate::{
     engine::history::{Answer, Question},
@@ -13,7 +13,7 @@ use crate::{
         Filter, Refusal, Time,
         history::{Activity, RESOLUTIONS, Resolution, Timing},
     },
-    proto,
+    proto::{self, wire_duration},
 };
 
 const DEFAULT_SPAN: Duration = Duration::from_hours(1);
@@ -56,7 +56,7 @@ pub fn history(step: Duration, Answer { periods, totals }: Answer) -> proto::Get
         activity: Some(activity(it)),
     });
     proto::GetHistoryResponse {
-        step: Some(span(step)),
+        step: Some(wire_duration(step)),
         periods: periods.collect(),
         kinds: kinds.collect(),
     }
@@ -64,7 +64,7 @@ pub fn history(step: Duration, Answer { periods, totals }: Answer) -> proto::Get
 
 fn activity(Activity { finished, waits, runs }: Activity) -> proto::Activity {
     let timing = |it: Timing| {
-        let (mean, max) = (Some(span(it.mean())), Some(span(it.longest)));
+        let (mean, max) = (Some(wire_duration(it.mean())), Some(wire_duration(it.longest)));
         (it.count > 0).then_some(proto::Timing { count: it.count, mean, max })
     };
     proto::Activity { finished: Some(counts(&finished)), wait: timing(waits), run: timing(runs) }

@@ -20,7 +20,7 @@ pub use spec::{batch, draft, filter, payload};
 pub use summary::{group_by, summary};
 pub use task::{Detail, describe, file, task};
 pub use value::{
-    duration, file_name, grpc_timeout, name, path_segment, required_id, span, text, time, timestamp,
+    duration, file_name, grpc_timeout, name, path_segment, required_id, text, time, timestamp,
 };
 
 type Result<T> = std::result::Result<T, crate::model::Refusal>;

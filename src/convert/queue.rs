@@ -7,14 +7,14 @@ use prost_types::FieldMask;
 use super::{
     Result,
     task::counts,
-    value::{duration, name, span, text},
+    value::{duration, name, text},
 };
 use crate::{
     model::{
         Field, KeySettings, KeyView, Name, QueueSettings, QueueView, Rate, Refusal, Scope,
         Settings, WhenFull,
     },
-    proto,
+    proto::{self, wire_duration},
 };
 
 const HEAVIEST: u32 = 1_000_000;
@@ -113,7 +113,7 @@ pub fn fields<S: Settings>(
 }
 
 fn rate_reply(rate: Rate) -> proto::Rate {
-    proto::Rate { limit: rate.limit, per: rate.per.map(span), burst: rate.burst }
+    proto::Rate { limit: rate.limit, per: rate.per.map(wire_duration), burst: rate.burst }
 }
 
 pub fn key(KeyView { key, settings, queued, running }: KeyView) -> proto::Key {
@@ -139,13 +139,13 @@ pub fn queue(view: QueueView, scope: &Scope) -> proto::Queue {
             paused: settings.paused,
             concurrency: settings.concurrency,
             max_concurrency: settings.max_concurrency,
-            keep_alive: settings.keep_alive.map(span),
+            keep_alive: settings.keep_alive.map(wire_duration),
             capacity: settings.capacity,
             when_full: when_full.into(),
             rate: settings.rate.map(rate_reply),
             key_concurrency: settings.key_concurrency,
             key_rate: settings.key_rate.map(rate_reply),
-            retention: settings.retention.map(span),
+            retention: settings.retention.map(wire_duration),
             key_capacity: settings.key_capacity,
             ordered: settings.ordered,
             within: settings.within.filter(|it| scope.has_queue(it)).map(|it| it.to_string()),
@@ -153,6 +153,6 @@ pub fn queue(view: QueueView, scope: &Scope) -> proto::Queue {
         counts: Some(counts(&view.counts)),
         finished: Some(counts(&view.finished)),
         current_concurrency: view.current_concurrency,
-        oldest_queued_age: view.oldest_queued_age.map(span),
+        oldest_queued_age: view.oldest_queued_age.map(wire_duration),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{
     Result,
     spec::{batch, kind_defaults, payload},
-    value::{name, size, span, text, timestamp},
+    value::{name, size, text, timestamp},
 };
 use crate::{
     engine::work::Message,
@@ -19,7 +19,7 @@ use crate::{
             workers::Hello,
         },
     },
-    proto::{self, report},
+    proto::{self, report, wire_duration},
 };
 
 /// Stands in an assignment for a dependency that the worker's token may not see. No task has this id.
@@ -164,7 +164,8 @@ fn ending(outcome: report::Outcome, may_spawn: bool) -> Ending {
 }
 
 pub fn instructions(all: Vec<Instruction>, lease: Duration, scope: &Scope) -> proto::WorkResponse {
-    let mut response = proto::WorkResponse { lease: Some(span(lease)), ..Default::default() };
+    let mut response =
+        proto::WorkResponse { lease: Some(wire_duration(lease)), ..Default::default() };
     for instruction in all {
         match instruction {
             Instruction::Assign(given) => response.assignments.push(assignment(given, scope)),
@@ -194,11 +195,11 @@ fn assignment(given: Assignment, scope: &Scope) -> proto::Assignment {
         labels: spec.labels.clone(),
         payload: (!payload.is_unset()).then(|| payload.into()),
         checkpoint: checkpoint.map(Into::into),
-        timeout: placement.timeout.or(spec.timeout).map(span),
+        timeout: placement.timeout.or(spec.timeout).map(wire_duration),
         depends_on: spec.depends_on.iter().map(shown).collect(),
         traceparent: definition.traceparent.to_string(),
         has_children,
-        max_backoff: Some(span(placement.retry.longest_backoff())),
+        max_backoff: Some(wire_duration(placement.retry.longest_backoff())),
         spawns,
         children_after: round.map(|round| timestamp(Time(round.created.0 - 1))),
         is_on_finish: definition.is_on_finish,

@@ -6,7 +6,7 @@ use prost_types::{Timestamp, value::Kind};
 
 use super::{
     Result,
-    value::{duration, identifier, name, size, span, text, time},
+    value::{duration, identifier, name, size, text, time},
 };
 use crate::{
     limits,
@@ -14,7 +14,7 @@ use crate::{
         Draft, FailureReason, Filter, KindSettings, Payload, Refusal, RetryPolicy, Spec, State,
         Unique, When,
     },
-    proto::{self, payload::Body, task_spec},
+    proto::{self, payload::Body, task_spec, wire_duration},
 };
 
 /// From here up, a double cannot tell one whole number from the next.
@@ -242,13 +242,13 @@ pub(super) fn spec_reply(spec: &Spec, payload: Option<Payload>) -> proto::TaskSp
         labels: spec.labels.clone(),
         not_before: spec.not_before.map(|when| match when {
             When::At { seconds, nanos } => task_spec::NotBefore::RunTime(at(seconds, nanos)),
-            When::After(delay) => task_spec::NotBefore::Delay(span(delay)),
+            When::After(delay) => task_spec::NotBefore::Delay(wire_duration(delay)),
         }),
-        timeout: spec.timeout.map(span),
+        timeout: spec.timeout.map(wire_duration),
         retry: spec.retry.map(|retry| proto::RetryPolicy {
             max_attempts: retry.max_attempts,
-            initial_backoff: retry.initial_backoff.map(span),
-            max_backoff: retry.max_backoff.map(span),
+            initial_backoff: retry.initial_backoff.map(wire_duration),
+            max_backoff: retry.max_backoff.map(wire_duration),
             max_snoozes: retry.max_snoozes,
         }),
         hold: spec.hold,
@@ -259,7 +259,7 @@ pub(super) fn spec_reply(spec: &Spec, payload: Option<Payload>) -> proto::TaskSp
         title: spec.title.clone(),
         expiry: spec.expiry.map(|when| match when {
             When::At { seconds, nanos } => task_spec::Expiry::ExpireTime(at(seconds, nanos)),
-            When::After(ttl) => task_spec::Expiry::Ttl(span(ttl)),
+            When::After(ttl) => task_spec::Expiry::Ttl(wire_duration(ttl)),
         }),
         unique: spec.unique.as_deref().cloned().map(|Unique { key, replace, until_finished }| {
             proto::Unique { key, replace, until_finished }

@@ -2,12 +2,12 @@
 
 use super::{
     spec::spec_reply,
-    value::{path_segment, span, timestamp},
+    value::{path_segment, timestamp},
 };
 use crate::{
     engine::View,
     model::{Counts, Definition, Failure, File, Now, Payload, Scope, State, Task},
-    proto::{self, task::Outcome},
+    proto::{self, task::Outcome, wire_duration},
 };
 
 /// How much of a task a reply holds.
@@ -48,7 +48,10 @@ pub fn task(View { task, wait_reason, payload, now }: &View, detail: &Detail) ->
         start_time: task.started().map(timestamp),
         end_time: task.ended().map(timestamp),
         cancel_time: task.cancelled().map(timestamp),
-        run_duration: task.ended().zip(task.started()).map(|(end, start)| span(end.since(start))),
+        run_duration: task
+            .ended()
+            .zip(task.started())
+            .map(|(end, start)| wire_duration(end.since(start))),
         next_run_time: task.due().map(|due| timestamp(now.on_wall(due))),
         expire_time: task.status().expiry.map(|expiry| timestamp(now.on_wall(expiry))),
         files: task.files().iter().map(|it| file(task.id(), it)).collect(),

@@ -102,13 +102,6 @@ pub fn grpc_timeout(header: &str) -> Option<Duration> {
     Some(unit.checked_mul(amount.parse().ok()?)?.min(limits::DURATION))
 }
 
-pub fn span(duration: Duration) -> prost_types::Duration {
-    prost_types::Duration {
-        seconds: duration.as_secs() as i64,
-        nanos: duration.subsec_nanos() as i32,
-    }
-}
-
 pub fn time(field: &str, value: Option<Timestamp>) -> Result<Option<Time>> {
     let checked = |Timestamp { seconds, nanos }| match SECONDS.contains(&seconds)
         && (0..1_000_000_000).contains(&nanos)

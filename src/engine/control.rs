@@ -64,7 +64,6 @@ pub async fn by_filter(
     dry_run: bool,
     by: Origin,
 ) -> Result<Tally> {
-    let filter = read::pin_parent(engine, filter).await?;
     let is_asked = |state: &State| filter.states.is_empty() || filter.states.contains(state);
     let states = State::ALL.into_iter().filter(|state| verb.applies_to(*state)).filter(is_asked);
     let searched = Filter { states: states.collect(), ..filter.clone() };

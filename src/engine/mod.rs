@@ -36,7 +36,7 @@ pub use clock::Clock;
 use parking_lot::Mutex;
 pub use read::View;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch as signal},
+    sync::{mpsc, oneshot, watch as signal},
     time::Instant,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -95,16 +95,7 @@ pub struct Term {
     history: History,
     /// Unbounded, but each request holds a share of a budget.
     requests: mpsc::UnboundedSender<Request>,
-    budgets: Budgets,
     tasks: TaskTracker,
-}
-
-/// A permit for each byte of the [`budget`] of the same name.
-struct Budgets {
-    submits: Arc<Semaphore>,
-    streamed_submits: Arc<Semaphore>,
-    waiting_submits: Arc<Semaphore>,
-    commands: Arc<Semaphore>,
 }
 
 impl Deref for Engine {
@@ -125,7 +116,6 @@ impl Engine {
         is_alone: bool,
     ) -> Result<Engine> {
         let (requests, inbox) = mpsc::unbounded_channel();
-        let permits = |bytes| Arc::new(Semaphore::new(bytes));
         let history = History::load(&node, node.clock.now().wall).await?;
         let engine = Engine(Arc::new(Term {
             node,
@@ -139,12 +129,6 @@ impl Engine {
             timers: Timers::default(),
             history,
             requests,
-            budgets: Budgets {
-                submits: permits(budget::SUBMITS),
-                streamed_submits: permits(budget::STREAMED_SUBMITS),
-                waiting_submits: permits(budget::WAITING_SUBMITS),
-                commands: permits(budget::COMMANDS),
-            },
             tasks: TaskTracker::new(),
         }));
         let commits = CommitLoop::take_over(engine.clone(), inbox, last, token, is_alone).await?;
@@ -201,12 +185,6 @@ impl Engine {
         answer.await.map_err(|_| self.cause())
     }
 
-    async fn command_share(&self, bytes: usize) -> OwnedSemaphorePermit {
-        let share =
-            self.budgets.commands.clone().acquire_many_owned(bytes.min(budget::COMMANDS) as u32);
-        share.await.expect("the budget is never closed")
-    }
-
     /// Runs `decision` until it gives an answer, and returns that once its commit is durable.
     pub async fn decide<T: Send + 'static>(
         &self,
@@ -221,7 +199,7 @@ impl Engine {
         decision: impl FnMut(&mut Core) -> Decision<T> + Send + 'static,
         show: impl FnOnce(T, &Core) -> U + Send + 'static,
     ) -> Result<U> {
-        let share = self.command_share(64 << 10).await;
+        let share = budget::COMMANDS.take(64 << 10).await;
         self.ask(|reply| Request::Job(Job::answering(decision, show, reply).holding(share))).await?
     }
 

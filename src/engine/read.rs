@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Engine, Result, scan::Scan};
 use crate::{
     model::{
-        Core, Filter, Name, Now, Payload, Refusal, Scope, Seq, State, Tag, Task, Time, WaitReason,
+        Core, Filter, Name, Now, Payload, Refusal, Scope, Seq, State, Tag, Task, WaitReason,
         decide::upkeep,
     },
     store::{Detail, Order, Stored},
@@ -84,7 +84,6 @@ pub async fn list(
     if scope.grant.is_some() {
         filter.refuse_outcomes("with a share token")?;
     }
-    let filter = pin_parent(engine, filter).await?;
     let mut scan = Scan::new(engine, &filter, scope, order).await?;
     last.into_iter().for_each(|last| scan.skip_past(last));
     let (mut found, mut limit) = (Vec::new(), size + 1);
@@ -101,16 +100,6 @@ pub async fn list(
     let has_more = found.len() > size;
     found.truncate(size);
     Ok((views(engine, found).await?, has_more))
-}
-
-/// Leaves out the children of an earlier task that had the id of the filter's parent. They are
-/// older than that parent, and its own children are not.
-pub async fn pin_parent(engine: &Engine, mut filter: Filter) -> Result<Filter> {
-    let Some(id) = filter.parent_id.as_deref() else { return Ok(filter) };
-    let parent = engine.node.store.reader().tasks_named(&[id], Detail::Brief).await?.pop();
-    let just_before = parent.map(|parent| Time(parent.task.definition.created.0 - 1));
-    filter.created_after = filter.created_after.max(just_before);
-    Ok(filter)
 }
 
 /// Adds the wait reasons.

@@ -104,15 +104,11 @@ async fn hand_in(
     by: Submitter,
 ) -> Result<Submitted> {
     let bytes = CALL_BYTES + drafts.iter().map(Draft::weight).sum::<usize>();
-    let (up_to, budgets) = (|most: usize| bytes.min(most) as u32, &engine.budgets);
     let share = match mode {
-        Mode::Each => {
-            let streamed = budgets.streamed_submits.clone();
-            streamed.acquire_many_owned(up_to(budget::STREAMED_SUBMITS)).await.ok()
-        }
-        _ => budgets.submits.clone().try_acquire_many_owned(up_to(budget::SUBMITS)).ok(),
+        Mode::Each => budget::STREAMED_SUBMITS.take(bytes).await,
+        _ => budget::SUBMITS.try_take(bytes)?,
     };
-    let (share, Submitter { origin: by, deadline }) = (share.ok_or(Refusal::Overloaded)?, by);
+    let Submitter { origin: by, deadline } = by;
     engine
         .ask(|reply| Request::Submit(Submission { drafts, mode, by, deadline, reply, share }))
         .await?

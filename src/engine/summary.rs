@@ -103,12 +103,11 @@ impl GroupBy {
 /// Gives the total, and the `limit` largest groups.
 pub async fn summarize(
     engine: &Engine,
-    filter: Filter,
+    mut filter: Filter,
     scope: &Scope,
     by: Option<GroupBy>,
     limit: usize,
 ) -> Result<Summary> {
-    let mut filter = read::pin_parent(engine, filter).await?;
     if by == Some(GroupBy::Failure) {
         let is_asked = |state: &State| filter.states.is_empty() || filter.states.contains(state);
         filter.states = [State::Failed, State::Cancelled].into_iter().filter(is_asked).collect();

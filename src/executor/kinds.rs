@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     Config,
-    client::wire_duration,
     config::{CommandKind, Kind, KindHandler},
     proto::KindDefaults,
+    proto::wire_duration,
 };
 
 const RUST_SLOTS: u32 = 1_000;

@@ -12,10 +12,6 @@ use crate::{
     store::records::Recorded,
 };
 
-pub fn is_served_here(path: &str) -> bool {
-    matches!(path, "/taskyard.v1.TaskService/Download" | "/taskyard.v1.WorkerService/Upload")
-}
-
 impl Api {
     /// Once this has answered, neither removing the task nor the end of a link cuts the download short.
     pub(super) async fn send_file(

@@ -13,7 +13,9 @@ use super::{Api, Reply, reply, request::deadline};
 use crate::{
     convert, limits,
     model::Refusal,
-    proto::{self, FailureReason, Task, task::Outcome, task_service_server::TaskService},
+    proto::{
+        self, FailureReason, Task, task::Outcome, task_service_server::TaskService, wire_duration,
+    },
 };
 
 #[allow(dead_code)]
@@ -81,7 +83,7 @@ impl Operations for Api {
         let timeout = convert::duration("timeout", request.get_ref().timeout)?;
         let left = deadline(&request).map(|deadline| deadline - Instant::now());
         let wait = timeout.into_iter().chain(left).min().unwrap_or(DEFAULT_WAIT);
-        let get = proto::GetRequest { id, wait: Some(convert::span(wait)) };
+        let get = proto::GetRequest { id, wait: Some(wire_duration(wait)) };
         self.operation(request.map(|_| get)).await
     }
 

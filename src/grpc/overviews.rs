@@ -21,7 +21,7 @@ impl Call {
         request: proto::SummarizeRequest,
     ) -> Result<proto::SummarizeResponse, Refusal> {
         let (filter, by) =
-            (convert::filter(request.filter.clone())?, convert::group_by(request.group_by)?);
+            (self.filter(request.filter.clone()).await?, convert::group_by(request.group_by)?);
         let page =
             Page::new(request.limit, &()).map_err(|_| Refusal::invalid("limit", "is negative"))?;
         let summary =

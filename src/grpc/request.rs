@@ -12,10 +12,12 @@ use uuid::Uuid;
 use super::access::Caller;
 use crate::{
     cluster::proto::Grant,
-    convert::grpc_timeout,
+    convert::{self, grpc_timeout},
     engine::{Engine, members::Member, submit::Submitter},
     limits,
-    model::{Draft, IdOrigin, Name, decide::Origin},
+    model::{Draft, Filter, IdOrigin, Name, Refusal, Time, decide::Origin},
+    proto,
+    store::Detail,
     trace,
 };
 
@@ -70,6 +72,25 @@ impl Call {
         Origin { scope, kinds, traceparent: Name::default() }
     }
 
+    /// Checks a request's filter. Every filter comes through here, so that none matches the children of
+    /// a deleted task whose id its parent now has. Those are older than the parent, and its own are not.
+    pub async fn filter(&self, filter: Option<proto::Filter>) -> Result<Filter, Refusal> {
+        let mut filter = convert::filter(filter)?;
+        if let Some(id) = filter.parent_id.as_deref() {
+            let reader = self.engine.node.store.reader();
+            let parent = reader.tasks_named(&[id], Detail::Brief).await?.pop();
+            let just_before = parent.map(|parent| Time(parent.task.definition.created.0 - 1));
+            filter.created_after = filter.created_after.max(just_before);
+        }
+        Ok(filter)
+    }
+
+    /// As [`Call::filter`], for a change or a link, which must not take in every task by mistake.
+    pub async fn non_empty_filter(&self, filter: proto::Filter) -> Result<Filter, Refusal> {
+        let filter = Some(self.filter(Some(filter)).await?).filter(|it| *it != Filter::default());
+        filter.ok_or_else(|| Refusal::invalid("filter", "is empty, and would match every task"))
+    }
+
     /// Gives the call's task at this place an id, if it has none.
     pub fn identify(&self, place: usize, draft: Draft) -> Draft {
         let Some((id, origin)) = self.call_id else { return draft.identified() };
@@ -77,13 +98,13 @@ impl Call {
     }
 }
 
-/// Parts a request into its call and its message.
+/// Splits a request into its call and its message.
 pub fn open<T>(mut request: Request<T>) -> (Call, T) {
     let call = request.extensions_mut().remove().expect("the leader's services are given a call");
     (call, request.into_inner())
 }
 
-/// Likewise, with who submits.
+/// As [`open`], and also says who submits and how long they can wait.
 pub fn open_submit<T>(request: Request<T>) -> (Call, Submitter, T) {
     let inherited = header(&request, "traceparent").filter(|it| it.len() <= limits::TEXT_BYTES);
     let traceparent =
@@ -93,7 +114,7 @@ pub fn open_submit<T>(request: Request<T>) -> (Call, Submitter, T) {
     (call, by, message)
 }
 
-/// Early enough for a refusal to reach the caller before it gives up.
+/// The call's deadline, brought forward enough for a refusal to reach the caller before it gives up.
 pub fn deadline<T>(request: &Request<T>) -> Option<Instant> {
     let time = header(request, "grpc-timeout").and_then(grpc_timeout)?;
     Some(Instant::now() + (time - (time / 5).min(Duration::from_secs(2))))

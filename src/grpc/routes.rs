@@ -10,8 +10,8 @@ use tracing::Instrument;
 
 use super::{
     access::Caller,
-    files,
-    room::Room,
+    incoming,
+    method::Method,
     services::{Route, Services, find, route},
     status::reason,
     unattended,
@@ -27,7 +27,6 @@ pub struct Routes {
     /// Health and reflection, which need no token.
     open: Vec<Route>,
     health: HealthReporter,
-    room: Room,
 }
 
 impl Routes {
@@ -47,7 +46,7 @@ impl Routes {
             route(v1.expect(valid).max_decoding_message_size(OPEN_REQUEST_BYTES)),
             route(v1alpha.expect(valid).max_decoding_message_size(OPEN_REQUEST_BYTES)),
         ];
-        Arc::new(Routes { services, open, health, room: Room::default() })
+        Arc::new(Routes { services, open, health })
     }
 
     /// Says through the health service whether this server should be sent calls.
@@ -106,11 +105,11 @@ impl Routes {
             request.headers_mut().remove("grpc-accept-encoding");
         }
         if !is_host {
-            request = request.map(|body| self.room.admit(&uri, body));
+            request = request.map(|body| incoming::admit(&uri, body));
         }
         let services = self.services.clone();
         let answer = async move {
-            if files::is_served_here(uri.path()) {
+            if Method::of(uri.path()) == Method::Transfer {
                 request.extensions_mut().insert(caller);
                 return services.dispatch(request).await;
             }

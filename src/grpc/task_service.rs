@@ -1,3 +1,5 @@
+use std::fmt::Debug;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tonic::{Request, Streaming};
@@ -22,7 +24,7 @@ use crate::{
     },
     limits,
     model::{
-        Draft, Filter, Name, Payload, Refusal, Seq,
+        Draft, Name, Payload, Refusal, Seq,
         decide::{Edit, Tally, control::Verb},
     },
     proto::{self, task_service_server::TaskService},
@@ -40,7 +42,7 @@ fn payload(payload: Option<proto::Payload>) -> Result<Option<Payload>, Refusal> 
 
 enum Target {
     Id(String),
-    Filter(Box<Filter>),
+    Filter(Box<proto::Filter>),
 }
 
 /// The target of a Cancel, Retry, Update or Delete, whose messages each declare their own.
@@ -50,21 +52,10 @@ macro_rules! target {
             Some(proto::$module::Target::Id(id)) => {
                 required_id(&id).map(|id| Target::Id(id.to_owned()))
             }
-            Some(proto::$module::Target::Filter(filter)) => {
-                narrow(filter).map(Box::new).map(Target::Filter)
-            }
+            Some(proto::$module::Target::Filter(filter)) => Ok(Target::Filter(filter.into())),
             None => Err(Refusal::invalid("target", "needs an id or a filter")),
         }
     };
-}
-
-pub(super) fn narrow(filter: proto::Filter) -> Result<Filter, Refusal> {
-    let filter = convert::filter(Some(filter))?;
-    if filter == Filter::default() {
-        Err(Refusal::invalid("filter", "is empty, and would match every task"))
-    } else {
-        Ok(filter)
-    }
 }
 
 impl Caller {
@@ -81,19 +72,23 @@ impl Call {
         dry_run: bool,
     ) -> Result<(Tally, Option<proto::Task>), Refusal> {
         let Call { engine, caller, .. } = self;
-        match &target {
-            _ if dry_run => {}
-            Target::Id(id) => caller.audit(verb.name(), id),
-            Target::Filter(filter) => caller.audit(verb.name(), filter),
-        }
+        let action = verb.name();
+        let audit = |target: &(dyn Debug + Sync)| {
+            if !dry_run {
+                caller.audit(action, target);
+            }
+        };
         match target {
             Target::Id(id) => {
+                audit(&id);
                 let (tally, view) =
                     control::by_id(engine, verb, id, dry_run, self.origin()).await?;
                 Ok((tally, Some(convert::task(&view, &caller.detail(caller.has(Role::Read))))))
             }
             Target::Filter(filter) => {
-                Ok((control::by_filter(engine, verb, *filter, dry_run, self.origin()).await?, None))
+                let filter = self.non_empty_filter(*filter).await?;
+                audit(&filter);
+                Ok((control::by_filter(engine, verb, filter, dry_run, self.origin()).await?, None))
             }
         }
     }
@@ -202,10 +197,12 @@ impl TaskService for Api {
     }
 
     async fn list(&self, request: Request<proto::ListRequest>) -> Reply<proto::ListResponse> {
-        let (Call { engine, caller, .. }, request) = open(request);
-        let filter = convert::filter(request.filter)?;
+        let (call, request) = open(request);
+        let filter = call.filter(request.filter.clone()).await?;
+        let Call { engine, caller, .. } = call;
         caller.check_listing(&engine, &filter).await?;
-        let page = Page::new(request.page_size, &(&filter, request.oldest_first))?;
+        let question = (request.filter.unwrap_or_default(), request.oldest_first);
+        let page = Page::new(request.page_size, &question)?;
         let order = if request.oldest_first { Order::OldestFirst } else { Order::NewestFirst };
         let from = (order, page.cursor(&request.page_token)?.map(Seq));
         let (mut views, has_more) =
@@ -262,7 +259,7 @@ impl TaskService for Api {
         let (call, request) = open(request);
         let Call { engine, caller, member, .. } = &call;
         let (filter, since) = (
-            convert::filter(request.filter)?,
+            call.filter(request.filter).await?,
             convert::time("finished_since", request.finished_since)?,
         );
         filter.refuse_outcomes("in a watch")?;

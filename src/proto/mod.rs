@@ -26,6 +26,11 @@ pub const ERROR_DOMAIN: &str = "taskyard";
 /// The content type of a JSON payload.
 pub const JSON: &str = "application/json";
 
+/// A duration for a message. One too long to send becomes the longest, which the service refuses.
+pub(crate) fn wire_duration(duration: std::time::Duration) -> prost_types::Duration {
+    duration.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 })
+}
+
 impl State {
     /// Whether only an explicit Retry can change a task in this state.
     pub fn is_final(self) -> bool {

@@ -7,10 +7,10 @@ use crate::{
     Config,
     cluster::proto::{ConfigureRequest, JoinRequest, Kind},
     config::{self, Secret},
-    convert::{self, span},
+    convert,
     intake::Intake,
     model::{DEFAULT_QUEUE, GROUP, Kinds, Refusal, decide::Configuration},
-    proto,
+    proto::{self, wire_duration},
     store::Location,
 };
 
@@ -39,14 +39,14 @@ impl Plan {
 fn join(config: &Config) -> JoinRequest {
     let kind = |kind: &config::Kind| Kind {
         queue: kind.queue.clone(),
-        timeout: kind.timeout.map(span),
-        ttl: kind.ttl.map(span),
+        timeout: kind.timeout.map(wire_duration),
+        ttl: kind.ttl.map(wire_duration),
         retry: Some(kind.retry),
     };
     JoinRequest {
-        lease: Some(span(config.lease)),
-        stop_grace: Some(span(config.stop_grace)),
-        keepalive: Some(span(config.keepalive)),
+        lease: Some(wire_duration(config.lease)),
+        stop_grace: Some(wire_duration(config.stop_grace)),
+        keepalive: Some(wire_duration(config.keepalive)),
         kinds: config.kinds.iter().map(|(name, it)| (name.clone(), kind(it))).collect(),
         inbox: config.inbox,
         ..JoinRequest::default()
@@ -70,7 +70,7 @@ fn configure(config: &Config) -> ConfigureRequest {
         queues: config.queues.clone(),
         keys: keys.collect(),
         schedules: config.schedules.iter().map(schedule).collect(),
-        retention: config.retention.map(span),
+        retention: config.retention.map(wire_duration),
         has_file: true,
     }
 }

@@ -15,7 +15,10 @@ use sea_orm::{
     sea_query::{Expr, ValueType, postgres_array::NotU8},
 };
 use sea_orm_migration::async_trait::async_trait;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 
 use crate::model::Refusal;
 
@@ -79,6 +82,8 @@ pub(super) struct Pool {
     /// With how often it has been replaced.
     current: Mutex<(DatabaseConnection, u64)>,
     turns: Semaphore,
+    /// How many queries the database has answered.
+    answered: AtomicU64,
 }
 
 impl Pool {
@@ -87,11 +92,22 @@ impl Pool {
         open: impl Fn() -> DatabaseConnection + Send + Sync + 'static,
     ) -> Arc<Pool> {
         let (current, turns) = (Mutex::new((open(), 0)), Semaphore::new(size as usize));
-        Arc::new(Pool { open: Box::new(open), current, turns })
+        Arc::new(Pool { open: Box::new(open), current, turns, answered: AtomicU64::new(0) })
     }
 
     pub fn connection(&self) -> DatabaseConnection {
         self.current.lock().0.clone()
+    }
+
+    /// Waits for a free connection. If none comes in time, the server is overloaded only if the
+    /// database answered other queries meanwhile. Otherwise it is the database that is stuck.
+    async fn turn(&self) -> std::result::Result<SemaphorePermit<'_>, DbErr> {
+        let answered = self.answered.load(Relaxed);
+        match timeout(TIMEOUT, self.turns.acquire()).await {
+            Ok(turn) => Ok(turn.expect("it is never closed")),
+            Err(_) if self.answered.load(Relaxed) == answered => Err(no_answer()),
+            Err(_) => Err(DbErr::ConnectionAcquire(ConnAcquireErr::Timeout)),
+        }
     }
 
     /// Of the calls that fail on one generation only the first replaces it.
@@ -101,6 +117,10 @@ impl Pool {
             *current = ((self.open)(), generation + 1);
         }
     }
+}
+
+fn no_answer() -> DbErr {
+    DbErr::Conn(RuntimeErr::Internal(StoreError::TimedOut(TIMEOUT).to_string()))
 }
 
 /// Somewhere to run queries that each stand alone.
@@ -123,18 +143,17 @@ impl Db {
         if self.backend == DbBackend::Sqlite {
             return call(self.pool.connection()).await;
         }
-        let crowded = |_| DbErr::ConnectionAcquire(ConnAcquireErr::Timeout);
-        let _turn = timeout(TIMEOUT, self.pool.turns.acquire()).await.map_err(crowded)?;
+        let _turn = self.pool.turn().await?;
         let mut is_first = true;
         loop {
             let (connection, generation) = self.pool.current.lock().clone();
             let outcome = timeout(TIMEOUT, call(connection)).await;
             if let Ok(Ok(answer)) = outcome {
+                self.pool.answered.fetch_add(1, Relaxed);
                 return Ok(answer);
             }
             self.pool.renew(generation);
-            let silent = |_| RuntimeErr::Internal(StoreError::TimedOut(TIMEOUT).to_string());
-            let failed = outcome.map_err(silent).map_err(DbErr::Conn)?;
+            let failed = outcome.map_err(|_| no_answer())?;
             // The database may only have closed the connection while it was idle.
             if !std::mem::take(&mut is_first) {
                 return failed;

@@ -6,25 +6,19 @@ use axum::body::Body;
 use futures::TryStreamExt;
 use http::StatusCode;
 use http_body::Body as _;
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::timeout,
-};
+use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use super::error::{HttpError, invalid, refusal};
+use crate::budget::{self, Share};
 
 /// How long a body may take to arrive.
 const BODY_TIME: Duration = Duration::from_secs(60);
-/// Room is taken in steps of this. The first is free, so small calls pass while large ones crowd in.
+/// The budget is taken in steps of this. The first is free, so small calls pass while large ones crowd in.
 const STEP_BYTES: usize = 4 << 10;
 
-/// Reads up to `limit` bytes, taking a permit of `room` for each as they come.
-pub(super) async fn read(
-    body: Body,
-    limit: usize,
-    room: &Semaphore,
-) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), HttpError> {
+/// Reads up to `limit` bytes, counting them against their budget as they come.
+pub(super) async fn read(body: Body, limit: usize) -> Result<(Vec<u8>, Vec<Share>), HttpError> {
     check_size(body.size_hint().lower().try_into().unwrap_or(usize::MAX), limit)?;
     let reading = async {
         let (mut bytes, mut taken) = (Vec::new(), Vec::new());
@@ -33,7 +27,7 @@ pub(super) async fn read(
             check_size(bytes.len() + chunk.len(), limit)?;
             bytes.extend_from_slice(&chunk);
             while bytes.len() > STEP_BYTES * (taken.len() + 1) {
-                taken.push(room.try_acquire_many(STEP_BYTES as u32).map_err(|_| {
+                taken.push(budget::HTTP_BODIES.try_take(STEP_BYTES).map_err(|_| {
                     let message = "too many large HTTP requests are under way; try again";
                     refusal(Code::Unavailable, "OVERLOADED", message)
                 })?);

@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes};
 use http::{HeaderMap, uri::PathAndQuery};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::{
     Status, Streaming,
@@ -17,7 +17,6 @@ use tonic::{
 
 use super::error::invalid;
 use crate::{
-    budget,
     client::Transport,
     limits,
     proto::{
@@ -39,15 +38,12 @@ const SMALL_BYTES: usize = 16 << 10;
 pub(super) struct Bridge {
     pub(super) grpc: Transport,
     pub(super) shutdown: CancellationToken,
-    /// A permit for each byte of [`budget::JSON_REQUESTS`].
-    pub(super) room: Semaphore,
     large_parse: Arc<Mutex<()>>,
 }
 
 impl Bridge {
     pub(super) fn new(grpc: Transport, shutdown: CancellationToken) -> Self {
-        let room = Semaphore::new(budget::JSON_REQUESTS);
-        Bridge { grpc, shutdown, room, large_parse: Arc::default() }
+        Bridge { grpc, shutdown, large_parse: Arc::default() }
     }
 
     /// Turns a method's request from JSON into protobuf.

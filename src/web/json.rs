@@ -18,9 +18,9 @@ use super::{
     bridge::{self, Bridge, Way},
     deadline::Deadline,
     error::{HttpError, invalid},
-    peer::{Peer, takes_room},
+    peer::Peer,
 };
-use crate::{limits, proto::JSON};
+use crate::{grpc::Method, limits, proto::JSON};
 
 pub(super) async fn call(
     State(bridge): State<Arc<Bridge>>,
@@ -36,10 +36,10 @@ pub(super) async fn call(
         return Err(HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, status));
     }
     let call = async {
-        let (json, room) = body::read(body, limits::REQUEST_BYTES, &bridge.room).await?;
+        let (json, share) = body::read(body, limits::REQUEST_BYTES).await?;
         let request = bridge.encode(&method, json.into()).await?;
         // From here on the request is within the budgets of any gRPC call.
-        drop(room);
+        drop(share);
         Ok::<_, HttpError>(bridge.call(&method, &headers, request).await?.message().await?)
     };
     let reply = Deadline::of(&headers)?.limit(call).await?;
@@ -47,7 +47,7 @@ pub(super) async fn call(
     let reply = Bytes::from(reply + "\n");
     Ok((
         [(CONTENT_TYPE, JSON)],
-        if takes_room(method.name()) { peer.hold(reply)?.0 } else { reply },
+        if Method::of(method.name()).may_refuse_reply() { peer.hold(reply)?.0 } else { reply },
     ))
 }
 

@@ -1,9 +1,8 @@
-//! One connection as its requests know it, which bounds the memory of the large replies that callers have
-//! yet to take.
+//! Bounds the memory of the large replies that callers have yet to take.
 //!
-//! Only calls that read take room, since they can safely be refused and made again. Nothing can take
-//! back what HTTP has been given to send, so a caller who sits on room that others need loses its
-//! connection.
+//! Only reads are counted, since they can safely be refused and made again. Bytes that HTTP has been
+//! given cannot be taken back, so a caller that leaves them unread while others need the memory loses
+//! its connection.
 
 use std::{
     collections::BTreeMap,
@@ -27,18 +26,10 @@ use crate::budget;
 
 /// How long a new connection may take to send something, or to finish its TLS handshake.
 pub(super) const GREETING: Duration = Duration::from_secs(10);
-/// How long a reply may stay unsent while there is no room for others.
+/// How long a reply may stay unsent while others are refused.
 const GRACE: Duration = Duration::from_secs(5);
 /// A stream makes nothing more until a frame of this size has been written.
 const WAIT_FOR_BYTES: usize = 2 << 10;
-
-/// Whether the replies of the method with this name take room. A download comes in small
-/// pieces, and must not be broken off for want of it.
-pub(super) fn takes_room(method: &str) -> bool {
-    ["Get", "List", "Watch", "Wait", "Read", "SubmitAndWatch"]
-        .iter()
-        .any(|verb| method.starts_with(verb))
-}
 
 /// One connection, as its requests know it. A WebSocket outlives its HTTP connection, and keeps this.
 pub(super) struct Peer {
@@ -57,7 +48,7 @@ pub(super) struct Unsent {
     last: u64,
 }
 
-/// One reply's room, given back when this is dropped.
+/// One reply's share of the budget, given back when this is dropped.
 pub(super) struct Share {
     unsent: Arc<Mutex<Unsent>>,
     number: u64,
@@ -73,7 +64,7 @@ impl Drop for Share {
 }
 
 impl Peer {
-    /// Takes room for a reply of this size, if it needs any.
+    /// Counts a reply of this size against the budget, unless it is small.
     pub(super) fn reserve(&self, bytes: usize) -> Result<Option<Share>, Status> {
         if bytes <= budget::SMALL_MESSAGE {
             return Ok(None);
@@ -92,7 +83,7 @@ impl Peer {
         Ok(Some(Share { unsent: self.unsent.clone(), number, bytes }))
     }
 
-    /// The same bytes, holding room until they have been written, and what completes then.
+    /// Counts `bytes` until they have been written. Also returns a future that completes then.
     pub(super) fn hold(&self, bytes: Bytes) -> Result<(Bytes, Option<Written>), Status> {
         if bytes.len() < WAIT_FOR_BYTES {
             return Ok((bytes, None));
@@ -116,7 +107,7 @@ impl AsRef<[u8]> for Held {
     }
 }
 
-/// A gRPC response that ends with a refusal once a message finds no room.
+/// A gRPC response that ends with a refusal once a message does not fit the budget.
 pub(super) struct Replies {
     body: Body,
     peer: Arc<Peer>,

@@ -42,7 +42,7 @@ pub(super) async fn release(
     let header = |name| headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
 
     let call = async {
-        let (bytes, _room) = body::read(body, PAYLOAD_BYTES, &bridge.room).await?;
+        let (bytes, _share) = body::read(body, PAYLOAD_BYTES).await?;
         let bytes = decode(bytes, &header(CONTENT_ENCODING).unwrap_or_default())?;
         let content_type = header(CONTENT_TYPE).unwrap_or_default().replace('\t', " ");
         let payload = Some(Payload::from_bytes(bytes, content_type));

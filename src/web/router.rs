@@ -23,10 +23,10 @@ use super::{
     error::{HttpError, invalid},
     guard::Guard,
     json, pages,
-    peer::{Peer, Replies, takes_room},
+    peer::{Peer, Replies},
     release, websocket,
 };
-use crate::client::Transport;
+use crate::{client::Transport, grpc};
 
 /// On every HTTP response that does not set its own. The pages set a wider content policy.
 const HARDENING: [(&str, &str); 7] = [
@@ -92,8 +92,7 @@ impl Port {
         if let Err(refusal) = self.guard.check(&request) {
             return Either::Right(async { Ok(refusal.into_http()) }.boxed());
         }
-        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
-        let peer = takes_room(method).then(|| peer.clone());
+        let peer = grpc::Method::of(request.uri().path()).may_refuse_reply().then(|| peer.clone());
         let response = self.grpc.clone().oneshot(request.map(Body::new));
         Either::Left(response.map_ok(|response| match peer {
             Some(peer) => response.map(|body| Body::new(Replies::new(body, peer))),

@@ -126,7 +126,7 @@ async fn relay(
     let request = bridge.encode(method, request).await?;
     let mut responses = bridge.call(method, headers, request).await?;
     while let Some(json) = responses.message().await? {
-        let _room = peer.reserve(json.len())?;
+        let _share = peer.reserve(json.len())?;
         if !matches!(timeout(STALL, outgoing.send(Message::text(json))).await, Ok(Ok(()))) {
             return Err(Status::cancelled("the client stopped reading"));
         }

@@ -266,6 +266,19 @@ async fn every_way_to_submit_gives_the_id_of_the_task_that_holds_the_unique_key(
 }
 
 #[tokio::test]
+async fn a_key_that_is_unique_until_finished_is_held_while_its_task_runs() {
+    let node = Database::sqlite().serve("").await;
+    let mut worker = node.worker("job", 1).await;
+    let spec = TaskSpec::new("job").unique_until_finished("only");
+    let submit = async || node.client.submit(spec.clone()).await.unwrap().id;
+    let first = submit().await;
+    let attempt = worker.next().await;
+    assert_eq!(submit().await, first);
+    worker.succeed(&attempt, "").await;
+    assert_ne!(submit().await, first);
+}
+
+#[tokio::test]
 async fn a_held_task_is_updated_and_then_released_with_a_payload_or_expires() {
     let node = Database::sqlite().serve("").await;
     let client = &node.client;

@@ -15,11 +15,10 @@ use super::{
     role::NOOP,
 };
 use crate::{
-    client::wire_duration,
     limits,
     proto::{
         Filter, JSON, KeySettings, Payload, QueueSettings, Rate, SubmitBatchRequest, TaskSpec,
-        Unique, UpdateKeyRequest, WatchManyRequest, task_spec::Expiry,
+        Unique, UpdateKeyRequest, WatchManyRequest, task_spec::Expiry, wire_duration,
     },
 };
 

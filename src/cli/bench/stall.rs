@@ -20,12 +20,9 @@ use super::{
     role::NOOP,
     worker,
 };
-use crate::{
-    client::wire_duration,
-    proto::{
-        Counts, Filter, PutScheduleRequest, QueueSettings, Rate, RetryRequest, Schedule,
-        SubmitRequest, TaskSpec, retry_request::Target, task_spec::Expiry,
-    },
+use crate::proto::{
+    Counts, Filter, PutScheduleRequest, QueueSettings, Rate, RetryRequest, Schedule, SubmitRequest,
+    TaskSpec, retry_request::Target, task_spec::Expiry, wire_duration,
 };
 
 /// The queue of the large work.

@@ -5,12 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
-    time::Instant,
-};
+use tokio::{sync::oneshot, time::Instant};
 
 use super::jobs::{Owed, reply};
+use crate::budget::{self, Share};
 use crate::model::{
     Core, Draft, Missing, Name, Refusal, Task, WaitReason, WhenFull,
     decide::{
@@ -30,7 +28,7 @@ pub struct Submission {
     /// Until when it can wait for room.
     pub deadline: Option<Instant>,
     pub reply: oneshot::Sender<Result<Submitted, Refusal>>,
-    pub share: OwnedSemaphorePermit,
+    pub share: Share,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +55,7 @@ struct Waiter {
     is_loading: bool,
 }
 
+#[derive(Default)]
 pub struct Admission {
     fresh: VecDeque<Submission>,
     /// Waiting for a load, each with whether it has waited for room.
@@ -65,7 +64,6 @@ pub struct Admission {
     later: Vec<Submission>,
     /// By queue and key. The empty key's wait for the queue itself.
     waiting: BTreeMap<(Name, Name), VecDeque<Waiter>>,
-    waiting_budget: Arc<Semaphore>,
     /// No waiter's deadline is earlier.
     next_deadline: Option<Instant>,
     /// What the open batch has taken in.
@@ -73,11 +71,6 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn new(waiting_budget: Arc<Semaphore>) -> Admission {
-        let (fresh, lacking, later, waiting) = Default::default();
-        Admission { fresh, lacking, later, waiting, waiting_budget, next_deadline: None, bytes: 0 }
-    }
-
     pub fn push(&mut self, submission: Submission) {
         self.fresh.push_back(submission);
     }
@@ -118,7 +111,7 @@ impl Admission {
     /// Stores a commit's worth of the fresh submits.
     pub fn admit_fresh(&mut self, core: &mut Core, owed: &mut Owed) {
         while let Some(submission) = self.fresh.pop_front_if(|_| self.bytes < BYTES_PER_COMMIT) {
-            self.bytes += submission.share.num_permits();
+            self.bytes += submission.share.bytes();
             self.admit(core, submission, false, owed);
         }
     }
@@ -185,14 +178,14 @@ impl Admission {
             Err(Stopped::Halted(Halt::Refused(refusal))) => Err(refusal),
             Err(Stopped::Halted(_)) => {
                 // It has taken none of the commit, and so leaves that to others.
-                self.bytes = self.bytes.saturating_sub(submission.share.num_permits());
+                self.bytes = self.bytes.saturating_sub(submission.share.bytes());
                 return self.lacking.push((submission, has_waited));
             }
             Err(Stopped::Full(full)) => {
                 let when_full =
                     core.metadata.settings(&full.need.queue).and_then(|it| it.when_full);
                 let waits = submission.mode == Mode::Each || when_full == Some(WhenFull::Wait);
-                if waits && (has_waited || submission.move_to(&self.waiting_budget)) {
+                if waits && (has_waited || submission.try_to_wait()) {
                     return self.wait(Waiter { submission, full, is_loading: false });
                 } else if !has_waited && full.may_clear {
                     return self.later.push(submission);
@@ -226,10 +219,13 @@ impl Waiter {
 }
 
 impl Submission {
-    /// Frees its share of the budget for fresh submits, so that one full queue holds up no other.
-    /// A stream cannot be refused and holds its window either way, so it takes no share.
-    fn move_to(&mut self, budget: &Arc<Semaphore>) -> bool {
-        let bytes = if self.mode == Mode::Each { 0 } else { self.share.num_permits() as u32 };
-        budget.clone().try_acquire_many_owned(bytes).map(|share| self.share = share).is_ok()
+    /// Counts it among those that wait, so that one full queue holds up no other. Returns false if
+    /// too many do. A stream cannot be refused, and holds its tasks either way, so it is not counted.
+    fn try_to_wait(&mut self) -> bool {
+        if self.mode == Mode::Each {
+            self.share.release();
+            return true;
+        }
+        budget::WAITING.adopt(&mut self.share)
     }
 }

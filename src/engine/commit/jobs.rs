@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use foldhash::HashSet;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 use super::loads::DEEP;
+use crate::budget::Share;
 use crate::model::{
     Core, Refusal, WorkerId,
     decide::{Decision, Halt},
@@ -32,7 +33,7 @@ pub struct Job {
     run: Run,
     /// One worker's jobs run in the order in which they came.
     worker: Option<WorkerId>,
-    share: Option<OwnedSemaphorePermit>,
+    share: Option<Share>,
     loads: u32,
 }
 
@@ -70,7 +71,7 @@ impl Job {
         Job { run, worker: None, share: None, loads: 0 }
     }
 
-    pub fn holding(self, share: OwnedSemaphorePermit) -> Job {
+    pub fn holding(self, share: Share) -> Job {
         Job { share: Some(share), ..self }
     }
 
@@ -83,7 +84,7 @@ impl Job {
 #[derive(Default)]
 pub struct Owed {
     pub replies: Vec<Reply>,
-    pub shares: Vec<OwnedSemaphorePermit>,
+    pub shares: Vec<Share>,
 }
 
 #[derive(Default)]

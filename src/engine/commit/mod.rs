@@ -100,7 +100,7 @@ impl CommitLoop {
             inbox,
             core,
             jobs: Jobs::default(),
-            admission: Admission::new(engine.budgets.waiting_submits.clone()),
+            admission: Admission::default(),
             owed: Owed::default(),
             loads: Loads::new(engine.node.store.db(Purpose::Load)),
             writing: Writing::new(writer, sent),

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::OwnedSemaphorePermit, task::JoinHandle, time::Instant};
+use tokio::{task::JoinHandle, time::Instant};
 
 use super::jobs::Answer;
 use crate::{
+    budget::Share,
     model::{Batch, Instruction, Now, StreamId},
     store::{Commit, Result, Writer},
 };
@@ -22,7 +23,7 @@ pub struct Sealed {
     pub now: Now,
     pub instructions: Vec<(StreamId, Instruction)>,
     pub answers: Vec<Answer>,
-    pub _shares: Vec<OwnedSemaphorePermit>,
+    pub _shares: Vec<Share>,
 }
 
 pub struct Writing {

@@ -194,7 +194,6 @@ pub async fn watch_many(
     since: Option<Time>,
     keepalive: Duration,
 ) -> Result<impl Stream<Item = Result<Update>> + use<>> {
-    let filter = read::pin_parent(engine, filter).await?;
     let topic =
         scope.grant.as_deref().and_then(Topic::of).or(Topic::of(&filter)).unwrap_or(Topic::All);
     let mut feeds = engine.hub.feeds.lock();

@@ -113,11 +113,11 @@ async fn listen(
         owed += endings.map(|report| 64 + report.attempt_id.len()).sum::<usize>();
         if !connection.is_backed_up() {
             owed = 0;
-        } else if owed > budget::COMMANDS {
+        } else if owed > budget::COMMANDS.size {
             return Err(Refusal::invalid("reports", "keep coming, though no reply is read"));
         }
         if !reports.is_empty() {
-            let share = engine.command_share(reports.iter().map(pacer::weight).sum()).await;
+            let share = budget::COMMANDS.take(reports.iter().map(pacer::weight).sum()).await;
             let by = by.clone();
             let record = move |core: &mut Core| -> Decision<()> {
                 attempts::prepare(core, &reports)?;

@@ -1,26 +1,24 @@
 //! Takes a call to the leader. It waits a little for there to be one, and if that one goes, it sends
 //! the call on to the next where that is safe.
 
-mod method;
+mod resume;
 mod streams;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, request::Parts};
+use http::{HeaderMap, HeaderValue, Request, Response, Uri, request::Parts};
 use http_body_util::{BodyExt, Full};
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status, body::Body};
 use tower::service_fn;
 
-use self::method::{Resume, Shape};
+use self::resume::Resume;
 use super::{
     access::Caller,
+    incoming,
+    method::Method,
     request::Envelope,
-    room,
     status::{reason, unreadable},
 };
 use crate::{
@@ -42,8 +40,6 @@ const PASSED: [&str; 4] = ["content-type", "grpc-encoding", "grpc-accept-encodin
 #[derive(Clone)]
 pub struct Forwarder {
     pub cluster: Arc<Cluster>,
-    /// A permit for each byte of [`budget::FORWARDED`].
-    copies: Arc<Semaphore>,
 }
 
 /// A call, less its body, that can be sent more than once.
@@ -64,18 +60,7 @@ enum Failed {
 
 impl Forwarder {
     pub fn new(cluster: Arc<Cluster>) -> Forwarder {
-        Forwarder { cluster, copies: Arc::new(Semaphore::new(budget::FORWARDED)) }
-    }
-
-    /// A copy of a request, for sending it again. A large one must not keep its share of the room for
-    /// arriving requests, and on the leader it would count twice.
-    fn keep(&self, message: &Bytes, link: &Link) -> Option<Bytes> {
-        if message.len() <= SMALL_MESSAGE {
-            return Some(message.clone());
-        }
-        let copies = link.engine().is_none().then(|| self.copies.clone())?;
-        let share = copies.try_acquire_many_owned(message.len() as u32).ok()?;
-        Some(room::holding(message.to_vec(), Some(share.into())))
+        Forwarder { cluster }
     }
 
     /// For this node's own calls, made with a caller's rights.
@@ -97,25 +82,25 @@ impl Forwarder {
         caller: Arc<Caller>,
     ) -> Result<Response<Body>, Status> {
         let (parts, body) = request.into_parts();
-        let shape = Shape::of(parts.uri.path());
-        let mut call = Outgoing::new(self.cluster.clone(), parts, caller);
-        if shape == Shape::TwoWay {
+        let method = Method::of(parts.uri.path());
+        let mut call = Outgoing::new(self.cluster.clone(), parts, caller, method);
+        if method == Method::TwoWay {
             return streams::two_way(call, body).await;
         }
         let mut message = only_message(body).await?;
         let mut resume = Resume::new(&call, &message);
-        let traffic = if shape == Shape::Watch { Traffic::Watches } else { Traffic::Calls };
-        if shape == Shape::Watch {
+        let traffic = if method.is_watch() { Traffic::Watches } else { Traffic::Calls };
+        if method.is_watch() {
             call.headers.remove("grpc-accept-encoding");
         }
         let mut repeats = 0;
         loop {
             let link = self.cluster.wait_for_link(false).await?;
-            let copy = self.keep(&message, &link);
+            let copy = keep(&message, &link);
             let is_kept = copy.is_some();
             let sent = std::mem::replace(&mut message, copy.unwrap_or_default());
             let answer = match call.send(&link, whole(sent), traffic).await {
-                Ok(response) if shape == Shape::Watch => {
+                Ok(response) if method.is_watch() => {
                     return Ok(
                         response.map(|body| streams::resuming(call, link, body, (message, resume)))
                     );
@@ -127,7 +112,8 @@ impl Forwarder {
                 Ok(response) => return Ok(response),
                 Err(Failed::Interrupted(status)) if is_kept && repeats < REPEATS => {
                     // A leader that shuts down answers all that it has carried out.
-                    if shape == Shape::Once && reason(&status).as_deref() != Some("SHUTTING_DOWN") {
+                    if method == Method::Once && reason(&status).as_deref() != Some("SHUTTING_DOWN")
+                    {
                         return Err(status);
                     }
                     repeats += 1;
@@ -140,15 +126,14 @@ impl Forwarder {
 }
 
 impl Outgoing {
-    fn new(cluster: Arc<Cluster>, parts: Parts, caller: Arc<Caller>) -> Outgoing {
+    fn new(cluster: Arc<Cluster>, parts: Parts, caller: Arc<Caller>, method: Method) -> Outgoing {
         let Parts { uri, headers: mut given, .. } = parts;
         let timeout = given.get("grpc-timeout").and_then(|it| grpc_timeout(it.to_str().ok()?));
         let mut headers = HeaderMap::new();
         for name in PASSED {
             given.remove(name).map(|value| headers.insert(name, value));
         }
-        let call_id =
-            method::makes_ids(uri.path()).then(|| (uuid::Uuid::now_v7(), IdOrigin::Generated));
+        let call_id = method.makes_ids().then(|| (uuid::Uuid::now_v7(), IdOrigin::Generated));
         let envelope = Envelope { caller, node: cluster.id, call_id };
         Outgoing {
             cluster,
@@ -167,7 +152,7 @@ impl Outgoing {
         traffic: Traffic,
     ) -> Result<Response<Body>, Failed> {
         let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.uri.clone());
+        (*request.method_mut(), *request.uri_mut()) = (http::Method::POST, self.uri.clone());
         let headers = request.headers_mut();
         headers.clone_from(&self.headers);
         if let Some(deadline) = self.deadline {
@@ -188,6 +173,18 @@ impl Outgoing {
             None => Ok(response),
         }
     }
+}
+
+/// A copy of a request, for sending it again. A large one moves to the budget for waiting, so that it
+/// holds up no arriving request. The leader keeps none, since it would hold the request twice.
+fn keep(message: &Bytes, link: &Link) -> Option<Bytes> {
+    if message.len() <= SMALL_MESSAGE {
+        return Some(message.clone());
+    } else if link.engine().is_some() {
+        return None;
+    }
+    let share = budget::WAITING.try_take(message.len()).ok()?;
+    Some(incoming::holding(message.to_vec(), Some(share.into())))
 }
 
 /// The request of a call that takes one. Messages come whole, and a second would be held with no bound.

@@ -10,7 +10,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tonic::{Status, body::Body};
 
-use super::{Failed, Outgoing, failure, method::Resume, over, whole};
+use super::{Failed, Outgoing, failure, over, resume::Resume, whole};
 use crate::{
     cluster::{Link, Traffic},
     grpc::{

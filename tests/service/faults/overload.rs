@@ -288,3 +288,15 @@ async fn calls_that_time_out_together_do_not_each_open_a_connection(db: Database
     let most = replies.iter().map(|(_, open)| *open).max().unwrap();
     assert!(most < 80, "{most} descriptors were open");
 }
+
+on_server_databases!(reads_that_queue_for_a_silent_database_are_not_called_an_overload);
+async fn reads_that_queue_for_a_silent_database_are_not_called_an_overload(db: Database) {
+    let (proxied, proxy) = db.behind_proxy().await;
+    let node = proxied.serve("").await;
+    proxy.black_hole();
+    for reply in join_all((0..200).map(|_| node.try_get(msg! {"id": "a"}))).await {
+        let status = reply.unwrap_err();
+        assert_eq!(status.code(), Code::Unavailable);
+        assert!(!status.message().contains("more in hand than it can hold"), "{status}");
+    }
+}

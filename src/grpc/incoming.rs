@@ -1,7 +1,7 @@
 //! Bounds the memory of all the request messages that are on their way in at once.
 //!
-//! A large message that finds no room is refused rather than made to wait, since HTTP/2 would
-//! meanwhile go on buffering for every caller in the line. Small ones always pass.
+//! A large message that does not fit its budget is refused rather than made to wait, since HTTP/2
+//! would meanwhile go on buffering for every waiting caller. Small ones always pass.
 
 use std::{io::Read, pin::pin, sync::Arc, time::Duration};
 
@@ -10,10 +10,7 @@ use bytes::{BufMut, Bytes};
 use futures::{Stream, TryStreamExt};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::time::timeout;
 use tonic::{Status, body::Body};
 
 use super::{
@@ -22,7 +19,7 @@ use super::{
     status::{mid_request, too_large},
 };
 use crate::{
-    budget::{self, SMALL_MESSAGE},
+    budget::{self, Budget, SMALL_MESSAGE, Share},
     limits,
     model::Refusal,
 };
@@ -31,61 +28,42 @@ use crate::{
 const COPIES: usize = 2;
 /// What HTTP/2 and the file store may buffer for any large upload.
 const LEAST_UPLOAD: usize = 1 << 20;
-/// How many seconds a large message may take to arrive, since it holds its room meanwhile.
+/// How many seconds a large message may take to arrive, since it holds its memory meanwhile.
 const ARRIVAL_SECONDS: u32 = 60;
 
-/// A permit for each byte. A message counts for as long as its call can send more, since tonic keeps
-/// its buffer.
-pub struct Room {
-    requests: Arc<Semaphore>,
-    streams: Arc<Semaphore>,
-    uploads: Arc<Semaphore>,
-}
-
-impl Default for Room {
-    fn default() -> Room {
-        Room {
-            requests: Arc::new(Semaphore::new(budget::REQUESTS)),
-            streams: Arc::new(Semaphore::new(budget::STREAMED_REQUESTS)),
-            uploads: Arc::new(Semaphore::new(budget::UPLOADS)),
-        }
-    }
-}
-
-impl Room {
-    /// Passes a call's messages on uncompressed, each once it has room and is known to be safe to decode.
-    pub fn admit(&self, path: &http::Uri, body: Body) -> Body {
-        let (room, least) = match path.path() {
-            // What workers report is what ends an overload, and their slots bound it.
-            "/taskyard.v1.WorkerService/Work" => (None, 0),
-            "/taskyard.v1.WorkerService/Upload" => (Some(self.uploads.clone()), LEAST_UPLOAD),
-            "/taskyard.v1.TaskService/SubmitStream" => (Some(self.streams.clone()), 0),
-            _ => (Some(self.requests.clone()), 0),
-        };
-        let incoming = Incoming { body, chunk: Bytes::new(), room, least, share: None };
-        Body::new(StreamBody::new(incoming.messages(path.clone()).map_ok(Frame::data)))
-    }
+/// Passes a call's messages on uncompressed, each once it is within its budget and is known to be safe
+/// to decode. A message counts for as long as its call can send more, since tonic keeps its buffer.
+pub fn admit(path: &http::Uri, body: Body) -> Body {
+    let (budget, least) = match path.path() {
+        // Workers' reports are what ends an overload, and their slots bound them.
+        "/taskyard.v1.WorkerService/Work" => (None, 0),
+        "/taskyard.v1.WorkerService/Upload" => (Some(&budget::UPLOADS), LEAST_UPLOAD),
+        "/taskyard.v1.TaskService/SubmitStream" => (Some(&budget::STREAMS), 0),
+        _ => (Some(&budget::CALLS), 0),
+    };
+    let incoming = Incoming { body, chunk: Bytes::new(), budget, least, share: None };
+    Body::new(StreamBody::new(incoming.messages(path.clone()).map_ok(Frame::data)))
 }
 
 struct Incoming {
     body: Body,
     /// Received and not yet looked at.
     chunk: Bytes,
-    room: Option<Arc<Semaphore>>,
+    budget: Option<&'static Budget>,
     /// The smallest share that it takes.
     least: usize,
     /// For the largest message so far.
-    share: Option<Arc<OwnedSemaphorePermit>>,
+    share: Option<Arc<Share>>,
 }
 
-/// A message that keeps its room for as long as it is itself kept, as on its way to the leader.
-pub fn holding(message: Vec<u8>, share: Option<Arc<OwnedSemaphorePermit>>) -> Bytes {
+/// A message that holds its share of a budget until its last clone is dropped.
+pub fn holding(message: Vec<u8>, share: Option<Arc<Share>>) -> Bytes {
     Bytes::from_owner(Admitted { message, _share: share })
 }
 
 struct Admitted {
     message: Vec<u8>,
-    _share: Option<Arc<OwnedSemaphorePermit>>,
+    _share: Option<Arc<Share>>,
 }
 
 impl AsRef<[u8]> for Admitted {
@@ -111,7 +89,7 @@ impl Incoming {
         }
     }
 
-    /// Says whether there is more.
+    /// Waits for more bytes. Returns false at the end of the body.
     async fn fill(&mut self) -> Result<bool, Status> {
         while self.chunk.is_empty() {
             let Some(frame) = self.body.frame().await else { return Ok(false) };
@@ -132,7 +110,8 @@ impl Incoming {
         Ok(())
     }
 
-    /// Counts second by second, so that time in which the server was not reading is one at most.
+    /// Times out second by second, so that a pause in which the server itself was not reading counts
+    /// as one second at most.
     async fn message_in_time(&mut self) -> Result<Vec<u8>, Status> {
         let mut message = pin!(self.message());
         for _ in 0..ARRIVAL_SECONDS {
@@ -148,7 +127,7 @@ impl Incoming {
         let mut message = Vec::new();
         self.read(&mut message, HEADER).await?;
         let (flag, length) = header(&message).expect("a header was read");
-        self.make_room(length)?;
+        self.reserve(length)?;
         self.read(&mut message, HEADER + length).await?;
         if flag != 1 {
             return Ok(message);
@@ -158,22 +137,20 @@ impl Incoming {
             .take(limits::REQUEST_BYTES as u64 + 1)
             .read_to_end(&mut plain);
         let length = inflated.map_err(|error| invalid(format!("is not gzip: {error}")))?;
-        self.make_room(length)?;
+        self.reserve(length)?;
         plain[1..HEADER].copy_from_slice(&(length as u32).to_be_bytes());
         Ok(plain)
     }
 
-    fn make_room(&mut self, length: usize) -> Result<(), Status> {
+    fn reserve(&mut self, length: usize) -> Result<(), Status> {
         if length > limits::REQUEST_BYTES {
             return Err(mid_request(too_large()));
         }
-        let (needed, held) = (COPIES * length, self.share.as_ref().map(|it| it.num_permits()));
-        if let Some(room) =
-            self.room.as_ref().filter(|_| length > SMALL_MESSAGE && Some(needed) > held)
+        let (needed, held) = (COPIES * length, self.share.as_ref().map(|it| it.bytes()));
+        if let Some(budget) = self.budget.filter(|_| length > SMALL_MESSAGE && Some(needed) > held)
         {
             self.share = None;
-            let share = room.clone().try_acquire_many_owned(needed.max(self.least) as u32);
-            self.share = Some(share.map_err(|_| mid_request(Refusal::Overloaded))?.into());
+            self.share = Some(budget.try_take(needed.max(self.least)).map_err(mid_request)?.into());
         }
         Ok(())
     }

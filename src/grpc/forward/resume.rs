@@ -1,4 +1,4 @@
-//! What can be done with each method's call when its leader goes.
+//! Rewrites a call whose leader has gone, so that the next carries on where that one stopped.
 
 use std::time::Duration;
 
@@ -13,41 +13,8 @@ use crate::{
     convert,
     grpc::framing::{first, frame, messages},
     model::IdOrigin,
-    proto::{GetRequest, ReadLogRequest, WatchManyRequest, WatchRequest},
+    proto::{GetRequest, ReadLogRequest, WatchManyRequest, WatchRequest, wire_duration},
 };
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Shape {
-    /// A second try could do more than the first, or give another count.
-    Once,
-    Repeatable,
-    /// A stream of replies, which carries on where it stopped.
-    Watch,
-    /// Its caller must open it again.
-    TwoWay,
-}
-
-fn name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
-}
-
-pub fn makes_ids(path: &str) -> bool {
-    matches!(name(path), "Submit" | "SubmitBatch" | "SubmitAndWatch")
-}
-
-impl Shape {
-    pub fn of(path: &str) -> Shape {
-        match name(path) {
-            "Work" | "SubmitStream" => Shape::TwoWay,
-            "Watch" | "WatchMany" | "WatchQueue" | "ReadLog" | "SubmitAndWatch" => Shape::Watch,
-            "Submit" | "SubmitBatch" | "Release" | "Share" | "UpdateQueue" | "UpdateKey"
-            | "PutSchedule" | "Summarize" | "WaitOperation" => Shape::Repeatable,
-            name if name.starts_with("Get") || name.starts_with("List") => Shape::Repeatable,
-            _ if path.starts_with("/taskyard.cluster.") => Shape::Repeatable,
-            _ => Shape::Once,
-        }
-    }
-}
 
 /// How far a call has got, and so what to ask the next leader.
 pub enum Resume {
@@ -62,7 +29,7 @@ pub enum Resume {
 
 impl Resume {
     pub(super) fn new(call: &Outgoing, request: &[u8]) -> Resume {
-        match name(call.uri.path()) {
+        match call.uri.path().rsplit('/').next().unwrap_or_default() {
             "Get" => Resume::Get(Instant::now()),
             "SubmitAndWatch" => Resume::SubmitAndWatch(None),
             "WatchMany" => {
@@ -101,7 +68,7 @@ impl Resume {
             Resume::Get(since) => first(request).map(|mut get: GetRequest| {
                 let waited = std::mem::replace(since, Instant::now()).elapsed();
                 let wait = convert::duration("wait", get.wait).ok().flatten();
-                get.wait = wait.map(|wait| convert::span(wait.saturating_sub(waited))).or(get.wait);
+                get.wait = wait.map(|wait| wire_duration(wait.saturating_sub(waited))).or(get.wait);
                 frame(&get)
             }),
             // The two methods' replies are the same on the wire.
