@@ -21,11 +21,14 @@ pub fn schedule(schedule: proto::Schedule) -> Result<Schedule> {
     text("cron", &schedule.cron)?;
     text("time_zone", &schedule.time_zone)?;
     size("tasks", schedule.encoded_len(), limits::PAYLOAD_BYTES, "bytes")?;
+    // A caller's defaults are never stored, so they would place a step only until the next restart.
+    let steps =
+        batch("tasks", schedule.tasks)?.into_iter().map(|it| Draft { defaults: None, ..it });
     Ok(Schedule {
         name: schedule.name.into(),
         cron: schedule.cron,
         time_zone: schedule.time_zone,
-        steps: batch("tasks", schedule.tasks)?,
+        steps: steps.collect(),
         paused: schedule.paused,
         allow_overlap: schedule.allow_overlap,
         skip_missed: schedule.skip_missed,

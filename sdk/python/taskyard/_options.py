@@ -152,7 +152,8 @@ _FILTER: dict[str, Field] = {
 
 def filter_message(where: Filter) -> _wire.Message:
     """None is refused, since a variable that is unset must not widen a cancel or a link."""
+    message = _wire.message(where, _FILTER)
     for name, value in where.items():
-        if value is None or (name == "states" and not value):
+        if value is None or (name == "states" and not message["states"]):
             raise InvalidArgument(f"{name}: is {value!r}; leave it out to match any")
-    return _wire.message(where, _FILTER)
+    return message

@@ -182,6 +182,9 @@ def test_files_are_downloaded_whole(tmp_path):
 def test_a_filter_lists_follows_and_changes_tasks():
     ids = {it.id for it in idle.options(key="acme").submit_many([{}, {}])}
     assert {it.id for it in app.tasks.list(key="acme", states=[State.QUEUED])} == ids
+    for none in ([], iter([])):
+        with pytest.raises(taskyard.InvalidArgument, match="leave it out"):
+            app.tasks.cancel(key="acme", states=none)
     changes = app.tasks.watch(key="acme")
     assert {next(changes).id, next(changes).id} == ids
     assert app.tasks.cancel(key="acme", dry_run=True) == app.tasks.cancel(key="acme") == 2

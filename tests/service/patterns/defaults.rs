@@ -80,6 +80,21 @@ async fn defaults_stay_within_the_tokens_queues() {
 }
 
 #[tokio::test]
+async fn a_schedule_places_its_steps_alike_before_and_after_a_restart() {
+    let mut node = Database::sqlite().serve("").await;
+    node.set_queue("exports", msg! {}).await;
+    let step = json!({"id": "step", "kind": "job", "defaults": {"queue": "exports"}});
+    let put = msg! {"schedule": {"name": "yearly", "cron": "@yearly", "tasks": [step]}};
+    node.try_put_schedule(put).await.unwrap();
+    for due in ["2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"] {
+        let firing = node.try_trigger(msg! {"name": "yearly", "due_time": due}).await.unwrap();
+        let step = node.get(&format!("{}:step", firing.task_id)).await;
+        assert_eq!(step.spec.unwrap().queue, "default");
+        node.restart().await;
+    }
+}
+
+#[tokio::test]
 async fn a_kind_takes_no_more_than_its_share_of_the_slots() {
     let node = Database::sqlite().serve("").await;
     node.batch(["a", "b", "c"].map(job)).await;
