@@ -5,7 +5,7 @@ use sqlx::{ConnectOptions, Connection, Executor, MySqlConnection, PgConnection, 
 use crate::store::{Location, Store, StoreError};
 
 /// It is the lock that 0.1.0 took as it started, so no node of that release starts meanwhile. It has a
-/// connection of its own, which takes it along when dropped.
+/// connection of its own, so dropping it releases the lock.
 pub enum Lock {
     /// An open SQLite store has its file to itself.
     File,

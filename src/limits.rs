@@ -16,6 +16,8 @@ pub const DEPENDENCIES: usize = 1_000;
 pub const FILES: usize = 1_000;
 /// Bytes in a payload, a result or a schedule.
 pub const PAYLOAD_BYTES: usize = 1 << 20;
+/// Bytes in one task as JSON, which fits the largest payload with every byte escaped.
+pub(crate) const TASK_JSON_BYTES: usize = 8 * PAYLOAD_BYTES;
 /// Bytes in a checkpoint.
 pub const CHECKPOINT_BYTES: usize = 64 << 10;
 /// Tasks in one batch.

@@ -1,6 +1,7 @@
 //! What the unit tests share.
 
 use proptest::test_runner::{Config, RngSeed};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 /// Makes a property test try the same cases on every run.
 pub fn seeded() -> Config {
@@ -12,12 +13,34 @@ pub fn seeded() -> Config {
     }
 }
 
-/// Gives `check` each of the examples and, under `scripts/test-long parsers`, what libFuzzer breeds
-/// from them.
+/// Gives `check` each of the examples, and the same few hundred mutations of them on every run. Under
+/// `scripts/test-long parsers` it goes on with what libFuzzer breeds from them.
 pub fn fuzz(examples: &[&[u8]], check: fn(&[u8])) {
     examples.iter().for_each(|example| check(example));
+    let mut random = StdRng::seed_from_u64(1);
+    for example in examples.iter().cycle().take(500) {
+        let input = mutated(example, &mut random);
+        if let Err(panic) = std::panic::catch_unwind(|| check(&input)) {
+            eprintln!("the input was \"{}\"", input.escape_ascii());
+            std::panic::resume_unwind(panic);
+        }
+    }
     #[cfg(fuzzing)]
     breed(examples, check);
+}
+
+/// Replaces a few short pieces of `example`, each with another piece of it or with a random byte.
+fn mutated(example: &[u8], random: &mut StdRng) -> Vec<u8> {
+    let mut input = example.to_vec();
+    for _ in 0..random.random_range(1..4) {
+        let [from, to] = [example.len(), input.len()].map(|length| {
+            let start = random.random_range(0..=length);
+            start..length.min(start + random.random_range(0..4))
+        });
+        let piece = if random.random() { example[from].to_vec() } else { vec![random.random()] };
+        input.splice(to, piece);
+    }
+    input
 }
 
 /// As [`fuzz`], for a parser of text.

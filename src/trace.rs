@@ -41,3 +41,16 @@ fn parse(traceparent: &str) -> Option<SpanContext> {
     );
     (ids.is_valid() && traceparent.bytes().all(|byte| byte.is_ascii_graphic())).then_some(ids)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz_text;
+
+    #[test]
+    fn fuzzed_contexts_are_handed_on_only_if_they_fit_a_header() {
+        fuzz_text!(["00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01-more"], |text| {
+            assert!(outgoing(text).is_none_or(|it| http::HeaderValue::try_from(it).is_ok()));
+        });
+    }
+}

@@ -85,7 +85,7 @@ fn labels(backend: DbBackend) -> String {
 
 fn unless_empty(backend: DbBackend, column: &str) -> String {
     match backend {
-        // It would take spaces for nothing.
+        // Its `nullif` would take text of only spaces for empty.
         MySql => format!("CASE WHEN length({column}) > 0 THEN {column} END AS {column}"),
         _ => format!("nullif({column}, '') AS {column}"),
     }

@@ -21,16 +21,13 @@ use tokio_util::io::StreamReader;
 
 use crate::{
     config::text,
-    limits,
+    limits::TASK_JSON_BYTES,
     proto::{JSON, Payload, TaskSpec, json, payload::Body},
 };
 
 type Reader = StreamReader<ReceiverStream<io::Result<Bytes>>, Bytes>;
 /// A JSON object's fields, as they were written.
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
-
-/// Room for the largest payload with every byte escaped.
-const LINE_BYTES: usize = 8 * limits::PAYLOAD_BYTES;
 
 /// A line that is not blank.
 pub struct Line {
@@ -66,7 +63,7 @@ impl TaskLines {
             self.number += 1;
             if self.is_cut() {
                 while self.is_cut() && self.fill().await? {}
-                let spec = Err(format!("the line is over {} MiB long", LINE_BYTES >> 20));
+                let spec = Err(format!("the line is over {} MiB long", TASK_JSON_BYTES >> 20));
                 return Ok(Some(Line { number: self.number, spec }));
             }
             // On any line, since files are often joined with `cat`.
@@ -81,13 +78,13 @@ impl TaskLines {
     /// Reads up to the next line break or the limit, and says whether there was anything.
     async fn fill(&mut self) -> Result<bool> {
         self.buffer.clear();
-        let mut limited = (&mut self.reader).take(LINE_BYTES as u64);
+        let mut limited = (&mut self.reader).take(TASK_JSON_BYTES as u64);
         let read = limited.read_until(b'\n', &mut self.buffer).await;
         Ok(read.with_context(|| format!("cannot read {}", self.name))? > 0)
     }
 
     fn is_cut(&self) -> bool {
-        self.buffer.len() == LINE_BYTES && !self.buffer.ends_with(b"\n")
+        self.buffer.len() == TASK_JSON_BYTES && !self.buffer.ends_with(b"\n")
     }
 
     fn spec(&self, line: &[u8]) -> Result<TaskSpec, String> {
@@ -106,7 +103,7 @@ impl TaskLines {
             flags.initial_backoff.take_if(|_| given.initial_backoff.is_some());
             flags.max_backoff.take_if(|_| given.max_backoff.is_some());
         }
-        // It would also take a zero, a false or an empty key for a field that was left out.
+        // A merge would also skip a zero, a false or an empty text, as if the line had left it out.
         for (name, _) in written.iter().filter(|(_, value)| value.get() != "null") {
             match name.as_str() {
                 "priority" => spec.priority = 0,
@@ -171,5 +168,25 @@ fn normalized(value: &RawValue) -> serde_json::Result<Box<RawValue>> {
         }
         Some('"') => to_raw_value(&serde_json::from_str::<String>(text)?),
         _ => Ok(value.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz_text;
+    use serde_json::Value;
+
+    #[test]
+    fn fuzzed_lines_keep_the_value_of_their_payload() {
+        let line =
+            r#"{"kind": "a", "payload": {"json": {"b": [1.10, "\u00e9"], "a": {"c": null}}}}"#;
+        fuzz_text!([line], |line| {
+            let Ok((spec, _)) = parse(line) else { return };
+            let written: Value = serde_json::from_str(line).unwrap();
+            if let Some((json, kept)) = written["payload"].get("json").zip(spec.payload) {
+                assert_eq!(*json, serde_json::from_slice::<Value>(kept.as_bytes()).unwrap());
+            }
+        });
     }
 }

@@ -18,7 +18,7 @@ pub fn line(text: &str) -> Result<String, Infallible> {
     Ok(without_line_ending(text).into())
 }
 
-/// A path, likewise.
+/// A path without such a line ending.
 pub fn path(text: &str) -> Result<PathBuf, &'static str> {
     let path = without_line_ending(text);
     if path.is_empty() { Err("expected a path") } else { Ok(path.into()) }
@@ -71,4 +71,25 @@ pub fn rate(text: &str) -> Result<Rate, &'static str> {
     let (limit, per) = text.split_once('/').unwrap_or((text, "s"));
     let per = span(per).or_else(|_| span(&format!("1{per}"))).map_err(|_| EXPECTED)?;
     Ok(Rate { limit: limit.parse().map_err(|_| EXPECTED)?, per: Some(per), burst: 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz_text;
+
+    #[test]
+    fn fuzzed_times_and_rates_are_refused_or_well_formed() {
+        fuzz_text!(
+            ["2030-01-31T09:00:00.5+02:00", "1969-12-31 09:00", "1d 2h ago", "100/15m"],
+            |text| {
+                assert!(
+                    time(text).ok().is_none_or(|time| (0..1_000_000_000).contains(&time.nanos))
+                );
+                assert!(
+                    rate(text).ok().is_none_or(|rate| rate.per.is_some_and(|per| per.seconds >= 0))
+                );
+            }
+        );
+    }
 }

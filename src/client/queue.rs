@@ -38,8 +38,7 @@ impl Client {
     ) -> Result<Key, Error> {
         let (queue, key) = (queue.into(), key.into());
         let request = UpdateKeyRequest { queue, key, settings: Some(settings), update_mask: None };
-        let response = self
-            .repeat(request, |_, request| async move { self.queues().update_key(request).await });
+        let response = self.retrying(|| async { self.queues().update_key(request.clone()).await });
         Ok(response.await?.key.unwrap_or_default())
     }
 

@@ -10,6 +10,7 @@ use crate::proto::task_service_client::TaskServiceClient;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// A try that lasts this long was not failing to connect.
 const REACHED_AFTER: Duration = LONGEST_FAILURE.saturating_add(Duration::from_secs(10));
 
 /// Paces the tries of one call, and ends them once an outage has lasted too long.
@@ -27,14 +28,15 @@ struct Outage {
 impl Backoff {
     /// Pauses before the next try, or gives `status` back if there should be none.
     pub async fn after(&mut self, status: Status) -> Result<(), Error> {
-        // A try that outlasted any failure to connect reached the service, and waited there for room.
+        // A long try reached the service and waited there, as for a full queue. So the outage is a
+        // new one.
         let ongoing = self.outage.filter(|outage| outage.last_try.elapsed() < REACHED_AFTER);
         let start = ongoing.map_or_else(Instant::now, |outage| outage.start);
         let outage = start.elapsed();
-        let passing = status.code() == Code::Unavailable
+        let is_transient = status.code() == Code::Unavailable
             || is_broken_connection(&status)
             || is_cut_short(&status);
-        if !passing || outage >= self.limit {
+        if !is_transient || outage >= self.limit {
             return Err(status.into());
         }
         tracing::debug!(cause = status.message(), "the service is unavailable; trying again");
@@ -85,7 +87,7 @@ impl Client {
     }
 }
 
-/// Whether a proxy ended the reply with no status. Only tonic's words tell that from other causes.
+/// Whether a proxy ended the reply with no status. Only the text of tonic's message shows that.
 fn is_cut_short(status: &Status) -> bool {
     status.code() == Code::Unknown && status.message().contains("missing grpc-status trailer")
 }

@@ -69,3 +69,22 @@ fn activity(Activity { finished, waits, runs }: Activity) -> proto::Activity {
     };
     proto::Activity { finished: Some(counts(&finished)), wait: timing(waits), run: timing(runs) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz;
+    use prost::Message;
+
+    #[test]
+    fn fuzzed_requests_ask_for_no_more_periods_than_are_kept() {
+        let json = br#"{"span": "86000.5s", "step": "60s", "end_time": "2027-01-15T08:00:00Z"}"#;
+        let example = proto::json::from_slice::<proto::GetHistoryRequest>(json).unwrap();
+        fuzz(&[&example.encode_to_vec()], |bytes| {
+            let Ok(request) = proto::GetHistoryRequest::decode(bytes) else { return };
+            if let Ok(question) = history_question(request, Time::from_unix(1_800_000_000, 0)) {
+                assert!(i64::from(question.periods) <= question.resolution.slots);
+            }
+        });
+    }
+}

@@ -14,7 +14,7 @@ mod value;
 pub use configuration::{configuration, member};
 pub use history::{history, history_question};
 pub use queue::{fields, key, key_names, key_settings, queue, queue_settings};
-pub use report::{HIDDEN, hello, instructions, message};
+pub use report::{hello, instructions, message};
 pub use schedule::{schedule, schedule_reply};
 pub use spec::{batch, draft, filter, payload};
 pub use summary::{group_by, summary};

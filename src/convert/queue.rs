@@ -17,7 +17,7 @@ use crate::{
     proto::{self, wire_duration},
 };
 
-const HEAVIEST: u32 = 1_000_000;
+const MAX_WEIGHT: u32 = 1_000_000;
 
 pub fn queue_settings(settings: proto::QueueSettings) -> Result<QueueSettings> {
     let within = settings.within.filter(|within| !within.is_empty());
@@ -60,8 +60,8 @@ pub fn key_names(queue: &str, key: &str) -> Result<(Name, Name)> {
 }
 
 pub fn key_settings(settings: proto::KeySettings) -> Result<KeySettings> {
-    if settings.weight > Some(HEAVIEST) {
-        return Err(Refusal::invalid("weight", format!("is over the limit of {HEAVIEST}")));
+    if settings.weight > Some(MAX_WEIGHT) {
+        return Err(Refusal::invalid("weight", format!("is over the limit of {MAX_WEIGHT}")));
     }
     Ok(KeySettings {
         weight: limit("weight", settings.weight, 1)?,

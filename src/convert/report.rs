@@ -1,5 +1,5 @@
-//! The worker's protocol. A report is mended rather than refused: an error would end the stream, and
-//! with it the news of every other attempt.
+//! The worker's protocol. A bad report is cut or failed rather than refused: an error would end the
+//! stream, and with it the news of every other attempt.
 
 use std::time::Duration;
 
@@ -19,13 +19,10 @@ use crate::{
             workers::Hello,
         },
     },
-    proto::{self, report, wire_duration},
+    proto::{self, HIDDEN, report, wire_duration},
 };
 
-/// Stands in an assignment for a dependency that the worker's token may not see. No task has this id.
-pub const HIDDEN: &str = "_hidden";
-
-/// Of the kinds or queues that one worker serves.
+/// The most kinds, or queues, that one worker serves.
 const NAMES: usize = 1_000;
 
 /// `given` is what the worker does not choose: its token, the most queues that it may serve, its lease.
@@ -134,7 +131,7 @@ fn ending(outcome: report::Outcome, may_spawn: bool) -> Ending {
                 proto::FailureReason::TimedOut => FailureReason::TimedOut,
                 proto::FailureReason::WorkerLost => FailureReason::WorkerLost,
                 proto::FailureReason::Interrupted => FailureReason::Interrupted,
-                // The rest are for the service to say.
+                // Only the service may give the other reasons.
                 _ => FailureReason::Error,
             },
             permanent: failure.permanent,

@@ -14,11 +14,9 @@ use crate::{
         Draft, FailureReason, Filter, KindSettings, Payload, Refusal, RetryPolicy, Spec, State,
         Unique, When,
     },
-    proto::{self, payload::Body, task_spec, wire_duration},
+    proto::{self, ROUNDED, payload::Body, task_spec, wire_duration},
 };
 
-/// From here up, a double cannot tell one whole number from the next.
-const ROUNDED: f64 = (1u64 << 53) as f64;
 /// Longer than any id, a schedule's included.
 const REFERENCE_BYTES: usize = 400;
 
@@ -187,7 +185,7 @@ pub fn filter(filter: Option<proto::Filter>) -> Result<Filter> {
     let filter = filter.unwrap_or_default();
     size("filter.labels", filter.labels.len(), limits::LABELS, "entries")?;
     let state = |number: &i32| {
-        let state = State::ALL.into_iter().find(|state| *state as i32 == *number);
+        let state = State::numbered(*number);
         state.ok_or_else(|| Refusal::invalid("filter.states", format!("{number} is not a state")))
     };
     let reason = |number: i32| {
@@ -265,5 +263,25 @@ pub(super) fn spec_reply(spec: &Spec, payload: Option<Payload>) -> proto::TaskSp
             proto::Unique { key, replace, until_finished }
         }),
         defaults: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz;
+    use prost::Message;
+
+    #[test]
+    fn fuzzed_specs_are_refused_or_shown_as_they_were_taken() {
+        let json = br#"{"kind": "a", "id": "b", "key": "c", "labels": {"d": "e"}, "delay": "1.5s",
+            "expire_time": "2030-01-01T00:00:00Z", "unique": {"key": "f", "replace": true},
+            "retry": {"max_attempts": 2, "max_backoff": "9s"}, "payload": {"json": {"g": [1.5]}}}"#;
+        let example = proto::json::from_slice::<proto::TaskSpec>(json).unwrap();
+        fuzz(&[&example.encode_to_vec()], |bytes| {
+            let Ok(Ok(taken)) = proto::TaskSpec::decode(bytes).map(draft) else { return };
+            let again = draft(spec_reply(&taken.spec, Some(taken.payload.clone()))).unwrap();
+            assert_eq!((again.spec, again.payload), (taken.spec, taken.payload));
+        });
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     proto,
 };
 
-/// Every group has a copy of the filter.
+/// The largest filter that Summarize takes, since every group in the reply has a copy.
 const FILTER_BYTES: usize = 64 << 10;
 
 pub fn group_by(number: i32) -> Result<Option<GroupBy>> {

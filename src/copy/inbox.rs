@@ -95,7 +95,7 @@ async fn last_id(store: &Store) -> Result<i64> {
 
 fn fit(raw::Model { id, task, error }: raw::Model, charset: Charset) -> Model {
     let text = String::from_utf8_lossy(&task);
-    // With stand-ins for what is wrong with it, it might pass for a sound task.
+    // It is marked as bad, since with its faulty bytes replaced it might pass for a valid task.
     let is_unsound = text.as_bytes() != task || text.contains('\0');
     let error = error.or_else(|| is_unsound.then(|| "it is not UTF-8 text".into()));
     let task = match charset {

@@ -105,7 +105,8 @@ async fn check_stopped(store: &Store, stage: Stage, role: &str) -> Result<Commit
         stage != Stage::Newer && last.format <= FORMAT,
         "the {role} is in a newer format; copy with the release that last served from it"
     );
-    // A SQLite file's lock has already told, and no node has ever led under token zero.
+    // On SQLite, holding the file's lock proves that no node runs. Token zero means that none ever
+    // led.
     if store.is_shared() && last.token != 0 {
         let wait = if last.leadership.has_resigned { SILENCE_AFTER_RESIGNING } else { SILENCE };
         let end = Instant::now() + wait;

@@ -1,6 +1,6 @@
 //! The service's two clocks.
 //!
-//! Both run by this machine's own, which never steps, and are kept in line with the database's. When that
+//! Both run by this machine's monotonic clock, and are kept in line with the database's. When that
 //! steps, only the wall clock follows, so that leases, rates and backoffs carry on.
 
 use std::time::Duration;
@@ -47,7 +47,7 @@ impl Clock {
         state.read + time.since(state.now.steady).min(crate::limits::DURATION)
     }
 
-    /// Takes in what the database's clock showed at some moment since it was `asked`.
+    /// Adjusts to `time`, which the database's clock showed at some moment between `asked` and now.
     pub fn observe(&self, time: Time, asked: Instant) {
         let (mut state, read) = (self.0.lock(), Instant::now());
         let now = state.at(read);

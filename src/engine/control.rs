@@ -9,7 +9,7 @@ use crate::{
     model::{
         Filter, Payload, Refusal, Scope, State,
         decide::{
-            self, Origin, Tally,
+            self, Affected, Origin,
             control::{Control, Verb},
         },
     },
@@ -36,24 +36,28 @@ pub async fn by_id(
     id: String,
     dry_run: bool,
     by: Origin,
-) -> Result<(Tally, View)> {
+) -> Result<(Affected, View)> {
     let is_delete = verb == Verb::Delete;
     let control = Arc::new(Mutex::new(Control::new(verb, Filter::default(), by, dry_run)));
     let own = control.clone();
     let decision = move |core: &mut _| own.lock().named(core, &id);
     let view = engine.decide_and_show(decision, View::after_commit).await?;
     let view = if is_delete { view } else { read::with_result(engine, view).await? };
-    Ok((tally(engine, control, dry_run).await?, view))
+    Ok((affected(engine, control, dry_run).await?, view))
 }
 
-async fn tally(engine: &Engine, control: Arc<Mutex<Control>>, dry_run: bool) -> Result<Tally> {
+async fn affected(
+    engine: &Engine,
+    control: Arc<Mutex<Control>>,
+    dry_run: bool,
+) -> Result<Affected> {
     if control.lock().has_uncounted_relatives() {
         let own = control.clone();
         let counted = engine.decide(move |core| own.lock().count_relatives(core)).await;
         // What is done must not be reported as a failure, though the count then falls short.
         counted.or_else(|refusal| if dry_run { Err(refusal) } else { Ok(()) })?;
     }
-    Ok(control.lock().tally())
+    Ok(control.lock().affected())
 }
 
 /// Says how many of the matches changed, or would.
@@ -63,12 +67,12 @@ pub async fn by_filter(
     filter: Filter,
     dry_run: bool,
     by: Origin,
-) -> Result<Tally> {
+) -> Result<Affected> {
     let is_asked = |state: &State| filter.states.is_empty() || filter.states.contains(state);
     let states = State::ALL.into_iter().filter(|state| verb.applies_to(*state)).filter(is_asked);
     let searched = Filter { states: states.collect(), ..filter.clone() };
     if searched.states.is_empty() {
-        return Ok(Tally::default());
+        return Ok(Affected::default());
     }
     // Newest first reaches a dependent before the end of what it waits for could fail or start it.
     let is_undoing = matches!(verb, Verb::Cancel | Verb::Delete);
@@ -90,6 +94,6 @@ pub async fn by_filter(
             "the leader stopped after {count} tasks; repeat the call for the rest"
         ))),
         Err(refusal) => Err(refusal),
-        Ok(()) => tally(engine, control, dry_run).await,
+        Ok(()) => affected(engine, control, dry_run).await,
     }
 }

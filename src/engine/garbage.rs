@@ -21,7 +21,7 @@ pub async fn collect(engine: Engine) {
     }
 }
 
-/// Says whether there was any.
+/// Deletes the files of some attempts. Returns false if there were none to delete.
 async fn collect_some(engine: &Engine) -> Result<bool> {
     let attempts: Vec<AttemptKey> =
         engine.inspect(|core| core.metadata.garbage.keys().take(256).copied().collect()).await?;

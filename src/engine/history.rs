@@ -1,4 +1,4 @@
-//! Keeps the history. The present periods are in memory, and ride in a commit now and then.
+//! Keeps the history. The present periods are in memory, and are added to a commit now and then.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +18,7 @@ use crate::{
     store::{Purpose, metadata::Edits},
 };
 
-/// How often what commits did is put in its periods.
+/// How often the counters' news is added to the present periods.
 const GATHER_EVERY: Duration = Duration::from_secs(1);
 /// How long that may then wait to be stored, and so how much a crash loses.
 const STORE_WITHIN: Duration = Duration::from_secs(10);
@@ -55,7 +55,7 @@ pub struct Answer {
 }
 
 impl History {
-    /// Takes up the periods that are under way.
+    /// Reads the present periods, as the last leader stored them.
     pub(super) async fn load(node: &Node, now: Time) -> Result<History> {
         let slots = RESOLUTIONS.map(|resolution| resolution.slot(now));
         let stored = node.store.db(Purpose::Load).periods(&slots).await?;

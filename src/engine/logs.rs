@@ -110,3 +110,22 @@ fn join(chunks: Vec<LogChunk>, offset: &mut u64, tail: u64) -> String {
     }
     text
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz_text;
+
+    #[test]
+    fn fuzzed_cursors_and_attempt_ids_are_refused_or_read_back_the_same() {
+        fuzz_text!(["19a3f0c2b4d5e6f7-3:4096", "1f-2-abcdef0123456789"], |text| {
+            if let Ok(cursor) = text.parse::<Cursor>() {
+                assert!(cursor.offset <= i64::MAX as u64);
+                assert_eq!(cursor.to_string().parse(), Ok(cursor));
+            }
+            if let Ok(attempt) = text.parse::<AttemptId>() {
+                assert_eq!(attempt.to_string().parse(), Ok(attempt));
+            }
+        });
+    }
+}

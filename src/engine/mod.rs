@@ -59,7 +59,7 @@ use crate::{
 
 pub type Result<T> = std::result::Result<T, Refusal>;
 
-/// What a node brings to each of its terms.
+/// The parts of a node that outlast its terms as leader.
 pub struct Node {
     pub store: Store,
     pub files: FileStore,
@@ -108,7 +108,8 @@ impl Deref for Engine {
 
 impl Engine {
     /// Takes the lead, if `last` is still the latest commit, and reads the service's state. With
-    /// `is_alone`, no other server can be running, nor so any worker inside one.
+    /// `is_alone`, no other server can be running, so workers that were inside one are known to be
+    /// dead.
     pub async fn lead(
         node: Arc<Node>,
         last: CommitHeader,
@@ -148,7 +149,7 @@ impl Engine {
         }));
     }
 
-    /// Has it commit what is in hand, and say that another node may take over at once.
+    /// Has it commit what it has decided, and record that another node may take over at once.
     pub fn resign(&self) {
         let _ = self.requests.send(Request::Resign);
     }
@@ -193,7 +194,8 @@ impl Engine {
         self.decide_and_show(decision, |done, _| done).await
     }
 
-    /// As [`decide`](Self::decide), with an answer made from how things stand at the end of that commit.
+    /// As [`decide`](Self::decide), with an answer that `show` makes from the state at the end of
+    /// that commit.
     pub async fn decide_and_show<T: Send + 'static, U: Send + 'static>(
         &self,
         decision: impl FnMut(&mut Core) -> Decision<T> + Send + 'static,

@@ -29,7 +29,7 @@ impl View {
         View { wait_reason: core.wait_reason(&task), task, payload: None, now: core.now }
     }
 
-    /// A task that was retried meanwhile is shown as it was, but its result is gone.
+    /// Takes the result from a fresh read of the task, unless a Retry has removed it meanwhile.
     fn take_result(&mut self, stored: Arc<Task>) {
         if self.task.lacks_result() && stored.state() == State::Succeeded {
             self.task = stored;
@@ -38,7 +38,10 @@ impl View {
 }
 
 /// Fails a task that turns out to be damaged, so that it is shown as what it has become.
-async fn mended(engine: &Engine, Stored { mut task, damage, .. }: Stored) -> Result<Arc<Task>> {
+async fn fail_if_damaged(
+    engine: &Engine,
+    Stored { mut task, damage, .. }: Stored,
+) -> Result<Arc<Task>> {
     let Some(damage) = damage else { return Ok(Arc::new(task)) };
     let (seq, own) = (task.seq, damage.clone());
     if !task.is_final() {
@@ -52,7 +55,7 @@ async fn mended(engine: &Engine, Stored { mut task, damage, .. }: Stored) -> Res
 pub(super) async fn tasks(engine: &Engine, seqs: &[Seq], detail: Detail) -> Result<Vec<Arc<Task>>> {
     let mut tasks = Vec::with_capacity(seqs.len());
     for stored in engine.node.store.reader().tasks(seqs, detail).await? {
-        tasks.push(mended(engine, stored).await?);
+        tasks.push(fail_if_damaged(engine, stored).await?);
     }
     Ok(tasks)
 }
@@ -63,14 +66,14 @@ async fn find_stored(engine: &Engine, id: &str, scope: &Scope, detail: Detail) -
 }
 
 pub async fn find(engine: &Engine, id: &str, scope: &Scope, detail: Detail) -> Result<Arc<Task>> {
-    mended(engine, find_stored(engine, id, scope, detail).await?).await
+    fail_if_damaged(engine, find_stored(engine, id, scope, detail).await?).await
 }
 
 /// A task with its payload and result.
 pub async fn get(engine: &Engine, id: &str, scope: &Scope) -> Result<View> {
     let mut stored = find_stored(engine, id, scope, Detail::Full).await?;
     let payload = stored.payload.take();
-    Ok(View { payload, ..view(engine, mended(engine, stored).await?).await? })
+    Ok(View { payload, ..view(engine, fail_if_damaged(engine, stored).await?).await? })
 }
 
 /// Up to `size` matches, in order and after the task `last`, and whether there are more.
@@ -130,8 +133,8 @@ pub(super) async fn with_result(engine: &Engine, mut view: View) -> Result<View>
     Ok(view)
 }
 
-/// Adds payloads and results. It takes one query, so that no call waits for a connection with
-/// some of them in hand.
+/// Adds payloads and results. It takes one query, so that no call waits for a connection while
+/// it holds some of them in memory.
 pub async fn fill(engine: &Engine, views: &mut [View]) -> Result<()> {
     let seqs: Vec<Seq> = views.iter().map(|view| view.task.seq).collect();
     let stored = engine.node.store.reader().tasks(&seqs, Detail::Full).await?;

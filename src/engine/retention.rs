@@ -25,13 +25,14 @@ pub async fn prune(engine: Engine) {
             tracing::debug!("retention must wait: {refusal}");
             0
         });
-        // Expired tasks that are still needed are gone over at each pass, which must not take over.
+        // Each pass reads the old tasks that are still needed again, so passes get a tenth of the
+        // time.
         let is_behind = removed >= TASKS_PER_ROUND;
         sleep(if is_behind { INTERVAL / 10 } else { INTERVAL.max(began.elapsed() * 10) }).await;
     }
 }
 
-/// Says how many tasks it removed.
+/// Goes once through the tasks that are past their retention, and returns how many it removed.
 async fn pass(engine: &Engine, floors: &mut HashMap<IndexKey, Time>) -> Result<usize> {
     // Every task that ends from here on ends later.
     let committed = *engine.hub.commits().borrow();

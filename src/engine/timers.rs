@@ -1,4 +1,4 @@
-//! Wakes tasks when their delay, backoff, expiry, timeout or time to stop runs out.
+//! Wakes tasks when their delay, backoff, expiry, timeout or grace for stopping runs out.
 //!
 //! The times are in the database's index. Memory holds only where to look next for each queue, kind,
 //! state and clock. Those take turns, so a million times that come together hold up no other.
@@ -23,8 +23,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Timers {
-    /// By index key and whether it is of the wall clock: no task that is to wake comes before the cursor.
-    /// With the round in which it last had a turn.
+    /// For each index key and clock (true is the wall clock): a cursor that no task to be woken comes
+    /// before, and the round in which that key was last served.
     cursors: Mutex<HashMap<(IndexKey, bool), (TimeCursor, u64)>>,
     notifier: Notify,
 }
@@ -38,7 +38,7 @@ impl Timers {
         }
     }
 
-    /// Takes in the times that a commit has stored.
+    /// Moves the cursors back to any earlier wake times that a commit has stored.
     pub(super) fn note(&self, changes: &[Change], now: Now) {
         for Change { task, index_key, .. } in changes {
             if let Some(time) = task.wake_time(now) {

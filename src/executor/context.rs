@@ -9,13 +9,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::{TaskError, attempt::Attempt, payload, spawn::Children, upload};
 use crate::{
     Client, client, limits,
-    proto::{FailureReason, File, Filter, ListRequest, Payload, Progress, Task, TaskSpec, task},
+    proto::{
+        FailureReason, File, Filter, HIDDEN, ListRequest, Payload, Progress, Task, TaskSpec, task,
+    },
 };
 
 /// How long a call for files or other tasks waits for a server that is away.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(10 * 60);
-/// Stands for the id of a dependency that is outside the queues of the worker's token.
-const HIDDEN: &str = "_hidden";
 
 /// A handler's view of its attempt. Clones share it.
 #[derive(Clone)]
@@ -218,7 +218,7 @@ impl Context {
         tokio::runtime::Handle::current().block_on(future)
     }
 
-    /// Waits out a restart of the server, as the Work stream does.
+    /// A client that keeps trying through a restart of the server, as the Work stream does.
     pub(super) fn patient_client(&self) -> Client {
         self.client().retry_for(LONGEST_OUTAGE)
     }

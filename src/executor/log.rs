@@ -2,7 +2,7 @@
 
 use crate::limits::LOG_END_BYTES;
 
-/// A little more than the server keeps of each end, so that a gap always lies within its cut.
+/// A little more than the server keeps of each end, so that it would cut whatever is dropped here.
 const END_BYTES: usize = LOG_END_BYTES + 1024;
 
 /// Holds at most three times what the server keeps of one end, however slowly it is emptied.

@@ -55,7 +55,8 @@ impl Bucket {
             .with_config(Key::Client(ClientConfigKey::Timeout), "24h");
         let store = if endpoint.is_some_and(|url| url.starts_with("http://")) {
             let plain = builder.with_allow_http(true);
-            // The client will not start on a machine with no certificate authorities, unless told.
+            // On a machine with no certificate authorities, the client starts only if told not to
+            // look.
             let no_authorities = Key::Client(ClientConfigKey::NoSystemCertificates);
             plain.clone().build().or_else(|_| plain.with_config(no_authorities, "true").build())?
         } else {

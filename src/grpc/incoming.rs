@@ -129,8 +129,10 @@ impl Incoming {
         let (flag, length) = header(&message).expect("a header was read");
         self.reserve(length)?;
         self.read(&mut message, HEADER + length).await?;
-        if flag != 1 {
-            return Ok(message);
+        match flag {
+            0 => return Ok(message),
+            1 => {}
+            _ => return Err(invalid("has a compression flag that is neither 0 nor 1")),
         }
         let mut plain = vec![0; HEADER];
         let inflated = flate2::bufread::GzDecoder::new(&message[HEADER..])
@@ -169,4 +171,38 @@ fn plain_prefix(chunk: &[u8]) -> usize {
         rest = after;
     }
     chunk.len() - rest.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz;
+    use flate2::{Compression, read::GzEncoder};
+
+    #[test]
+    fn fuzzed_bodies_pass_only_as_whole_uncompressed_messages() {
+        let mut zipped = Vec::new();
+        GzEncoder::new(&b"\n\x03\n\x01a"[..], Compression::fast())
+            .read_to_end(&mut zipped)
+            .unwrap();
+        let body = [&[0, 0, 0, 0, 2, 10, 0, 1, 0, 0, 0, zipped.len() as u8][..], &zipped].concat();
+        fuzz(&[&body], |body| {
+            let chunks = body.chunks(1 + body.len() % 9).map(Bytes::copy_from_slice);
+            let frames: Vec<_> = chunks.map(|it| Ok::<_, Status>(Frame::data(it))).collect();
+            let path = http::Uri::from_static("/taskyard.v1.TaskService/Submit");
+            let passed = admit(&path, Body::new(StreamBody::new(futures::stream::iter(frames))));
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            match runtime.block_on(passed.collect()).map(|it| it.to_bytes()) {
+                Ok(passed) => {
+                    let mut rest = &passed[..];
+                    while !rest.is_empty() {
+                        let Some((0, length)) = header(rest) else { panic!("{rest:?}") };
+                        rest = &rest[HEADER + length..];
+                    }
+                }
+                Err(status) => assert_eq!(status.code(), tonic::Code::InvalidArgument),
+            }
+        });
+    }
 }

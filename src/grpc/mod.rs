@@ -49,7 +49,7 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 struct Api {
     access: Arc<Access>,
     forwarder: Forwarder,
-    /// The server's own, which no handler can block.
+    /// The server's runtime, which no task's handler can block.
     runtime: Handle,
 }
 
@@ -78,7 +78,8 @@ where
 }
 
 impl Api {
-    /// Makes each step that a stream must wait for [`unattended`], so that it rests only between items.
+    /// Makes each step that a stream must wait for [`unattended`], so that a caller who stops reading
+    /// leaves the stream between two items, holding nothing.
     fn stepwise<T: Send + 'static>(
         &self,
         stream: impl Stream<Item = Result<T, Refusal>> + Send + 'static,

@@ -13,6 +13,7 @@ use crate::{
     proto,
 };
 
+/// The most tasks in a GetGraph reply.
 const GRAPH_TASKS: usize = 500;
 
 impl Call {

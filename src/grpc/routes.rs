@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{client::Transport, proto, trace};
 
-/// In a request that needs no token. None holds more than a name.
+/// The most bytes in a request that needs no token. None holds more than a name.
 const OPEN_REQUEST_BYTES: usize = 4 << 10;
 
 /// All that a caller can reach.
@@ -59,7 +59,7 @@ impl Routes {
         }
     }
 
-    /// For callers who must show who they are or, given `caller`, for that one.
+    /// Serves calls as `caller` or, with none, as whoever their token names.
     pub fn transport(self: &Arc<Self>, caller: Option<Arc<Caller>>) -> Transport {
         let routes = self.clone();
         Transport::new(tower::service_fn(move |request: Request<Body>| {

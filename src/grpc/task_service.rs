@@ -25,7 +25,7 @@ use crate::{
     limits,
     model::{
         Draft, Name, Payload, Refusal, Seq,
-        decide::{Edit, Tally, control::Verb},
+        decide::{Affected, Edit, control::Verb},
     },
     proto::{self, task_service_server::TaskService},
     store::{self, Order},
@@ -70,7 +70,7 @@ impl Call {
         verb: Verb,
         target: Target,
         dry_run: bool,
-    ) -> Result<(Tally, Option<proto::Task>), Refusal> {
+    ) -> Result<(Affected, Option<proto::Task>), Refusal> {
         let Call { engine, caller, .. } = self;
         let action = verb.name();
         let audit = |target: &(dyn Debug + Sync)| {
@@ -81,9 +81,9 @@ impl Call {
         match target {
             Target::Id(id) => {
                 audit(&id);
-                let (tally, view) =
+                let (affected, view) =
                     control::by_id(engine, verb, id, dry_run, self.origin()).await?;
-                Ok((tally, Some(convert::task(&view, &caller.detail(caller.has(Role::Read))))))
+                Ok((affected, Some(convert::task(&view, &caller.detail(caller.has(Role::Read))))))
             }
             Target::Filter(filter) => {
                 let filter = self.non_empty_filter(*filter).await?;
@@ -334,14 +334,14 @@ impl TaskService for Api {
         if edit.priority.is_none() && edit.run_time.is_none() {
             return Err(Refusal::invalid("priority", "or run_time is required").into());
         }
-        let (Tally { count, spared, .. }, task) =
+        let (Affected { count, spared, .. }, task) =
             call.control(Verb::Update(edit), target, request.dry_run).await?;
         reply(proto::UpdateResponse { count, task, spared })
     }
 
     async fn cancel(&self, request: Request<proto::CancelRequest>) -> Reply<proto::CancelResponse> {
         let (call, request) = open(request);
-        let (Tally { count, relatives, spared }, task) =
+        let (Affected { count, relatives, spared }, task) =
             call.control(Verb::Cancel, target!(request, cancel_request)?, request.dry_run).await?;
         reply(proto::CancelResponse { count, task, relatives, spared })
     }
@@ -352,14 +352,14 @@ impl TaskService for Api {
         if payload.is_some() && matches!(target, Target::Filter(_)) {
             return Err(Refusal::invalid("payload", "can be replaced only by id").into());
         }
-        let (Tally { count, relatives, spared }, task) =
+        let (Affected { count, relatives, spared }, task) =
             call.control(Verb::Retry(payload), target, request.dry_run).await?;
         reply(proto::RetryResponse { count, task, relatives, spared })
     }
 
     async fn delete(&self, request: Request<proto::DeleteRequest>) -> Reply<proto::DeleteResponse> {
         let (call, request) = open(request);
-        let (Tally { count, relatives, spared }, _) =
+        let (Affected { count, relatives, spared }, _) =
             call.control(Verb::Delete, target!(request, delete_request)?, request.dry_run).await?;
         reply(proto::DeleteResponse { count, relatives, spared })
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     item,
-    offer::{Offer, offer},
+    submit::{Outcome, try_submit},
 };
 use crate::{
     cluster::proto::{TakeItemsRequest, TakeItemsResponse, WaitForRoomRequest},
@@ -45,8 +45,8 @@ pub async fn take_items(
         items.into_iter().map(|it| item::draft(it.data.as_deref(), kind.as_deref())).collect();
     let store = move |core: &mut Core| {
         if let Some(receipt) = core.metadata.receipts.get(&*list_id) {
-            // A receipt that the node knew of before it claimed is older than the batch. Any other
-            // may be newer: while that node was slow, others closed the batch and went on.
+            // Only a receipt that the node saw before it claimed this batch is sure to be older. Any
+            // other may mean that, while that node was slow, others stored the batch and went on.
             let latest = batch_of(receipt);
             if latest == batch_id || Some(latest) != last_seen {
                 return Ok(TakeItemsResponse { receipt: receipt.clone(), ..Default::default() });
@@ -56,12 +56,12 @@ pub async fn take_items(
         let (mut receipt, mut full) =
             (Receipt { batch: batch_id.clone(), ..Receipt::default() }, None);
         for (index, draft) in drafts.iter().enumerate() {
-            match offer(core, draft, &by, &|_| false) {
-                Ok(Offer::Stored) => {}
-                Ok(Offer::Refused(refusal)) => {
+            match try_submit(core, draft, &by, &|_| false) {
+                Ok(Outcome::Stored) => {}
+                Ok(Outcome::Refused(refusal)) => {
                     receipt.refused.push(RefusedItem { index, reason: item::reason(&refusal) });
                 }
-                Ok(Offer::NoRoom(need)) => {
+                Ok(Outcome::NoRoom(need)) => {
                     full = Some(WaitForRoomRequest {
                         queue: need.queue.to_string(),
                         key: need.key.to_string(),

@@ -14,8 +14,8 @@ use tokio::time::Instant;
 
 use super::{
     BATCH_BYTES, BATCH_ITEMS, Counts, Fault, INBOX, Source, item,
-    offer::{Offer, offer},
     parked::Parked,
+    submit::{Outcome, try_submit},
 };
 use crate::{
     engine::{Engine, queues},
@@ -29,7 +29,7 @@ use crate::{
 /// The pause between two looks at the table doubles from the first to the second while it is idle.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// Going over old rows again takes at most about one part in this many of the time.
+/// The next pass begins after this many times as long as rereading the old rows took.
 const REVIEW_SHARE: u32 = 20;
 
 /// A row's id and size in bytes.
@@ -55,9 +55,9 @@ pub struct Inbox {
 struct Pass {
     after: i64,
     /// How far the last pass got, and how long this one's queries have taken to get there.
-    old_ground: i64,
+    reached_before: i64,
     cost: Duration,
-    /// When to start over. Set once the old ground is covered.
+    /// When to start over. Set once it has got as far as the last pass.
     until: Option<Instant>,
 }
 
@@ -97,7 +97,8 @@ impl Inbox {
         let (new, has_more) = self.look().await?;
         rows.extend(new);
 
-        // A receipt is not left standing, since a table that is emptied may use its ids again.
+        // The receipt is cleared once its rows are deleted, since an emptied table may reuse their
+        // ids.
         let is_needed = !rows.is_empty() || self.receipt.as_ref() != Some(&self.undeleted);
         let counts = if is_needed { self.take(rows).await? } else { Counts::default() };
         if unparked > 0 {
@@ -173,7 +174,7 @@ impl Inbox {
     async fn look(&mut self) -> Result<(Vec<Row>, bool), Fault> {
         let (pass, asked) = (&mut self.pass, Instant::now());
         if pass.until.is_some_and(|until| until <= asked) {
-            *pass = Pass { old_ground: pass.after, ..Pass::default() };
+            *pass = Pass { reached_before: pass.after, ..Pass::default() };
         }
         let page = self.engine.node.store.reader().inbox_sizes(pass.after, BATCH_ITEMS).await?;
         pass.cost += asked.elapsed();
@@ -190,7 +191,7 @@ impl Inbox {
         let last = if new.len() < count { new.last() } else { page.last() };
         pass.after = last.map_or(pass.after, |(id, _)| *id);
         let has_more = new.len() < count || page.len() == BATCH_ITEMS;
-        if !has_more || pass.after >= pass.old_ground {
+        if !has_more || pass.after >= pass.reached_before {
             pass.until.get_or_insert(Instant::now() + pass.cost * REVIEW_SHARE);
         }
         Ok((new, has_more))
@@ -226,19 +227,19 @@ impl Taking {
         while let Some(&((id, bytes), ref draft)) = self.rows.front() {
             let parked = &mut self.held.parked;
             let outcome = match draft.iter().find_map(|it| parked.need_of_relative(id, &it.spec)) {
-                Some(need) => Offer::NoRoom(need),
-                None => offer(core, draft, by, &|need| parked.is_behind(id, need))?,
+                Some(need) => Outcome::NoRoom(need),
+                None => try_submit(core, draft, by, &|need| parked.is_behind(id, need))?,
             };
             match outcome {
-                Offer::Stored => _ = self.receipt.insert(id),
-                Offer::NoRoom(need) => {
+                Outcome::Stored => _ = self.receipt.insert(id),
+                Outcome::NoRoom(need) => {
                     let chosen = draft.iter().find(|it| it.id_origin == IdOrigin::Chosen);
                     parked.add(need, id, bytes, chosen.map(|it| it.spec.id.clone()));
                 }
-                Offer::Refused(Refusal::TaskNotFound(_)) if !self.doubted.contains(&id) => {
+                Outcome::Refused(Refusal::TaskNotFound(_)) if !self.doubted.contains(&id) => {
                     self.held.doubted.insert(id);
                 }
-                Offer::Refused(refusal) => self.refused.push((id, item::reason(&refusal))),
+                Outcome::Refused(refusal) => self.refused.push((id, item::reason(&refusal))),
             }
             self.rows.pop_front();
         }

@@ -8,8 +8,8 @@ use crate::{
     proto::{JSON, Payload, TaskSpec, json},
 };
 
-/// Room for the largest payload with every byte escaped. A larger item is never fetched.
-pub const BYTES: usize = 8 * limits::PAYLOAD_BYTES;
+/// A larger item is never fetched.
+pub const BYTES: usize = limits::TASK_JSON_BYTES;
 
 /// Reads a `TaskSpec` in JSON or, given a kind, its payload. `None` stands for an item over [`BYTES`].
 pub fn draft(item: Option<&[u8]>, kind: Option<&str>) -> Result<Draft, Refusal> {

@@ -6,9 +6,9 @@
 mod batch;
 mod inbox;
 mod item;
-mod offer;
 mod parked;
 mod redis;
+mod submit;
 
 use std::{sync::Arc, time::Duration};
 

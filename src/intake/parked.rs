@@ -1,4 +1,5 @@
-//! The inbox's rows that wait for room, so that they are not read again until there is some.
+//! The inbox's rows that wait for room, so that they are not read again until there is some. A *need*
+//! is the full queue or key that a row waits for.
 
 use std::collections::BTreeMap;
 

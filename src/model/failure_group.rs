@@ -124,4 +124,15 @@ mod tests {
             prop_assert_eq!(group(&message), group(&stored));
         }
     }
+
+    #[test]
+    fn fuzzed_messages_give_a_short_name_on_one_line() {
+        let messages =
+            ["Traceback:\n  at a\nOSError: 1,200.5 ms", "<a.b@c.de> cus_NffrFeUfNVbHib 用户42\0"];
+        crate::testing::fuzz_text!(messages, |message| {
+            let name = group(message);
+            assert!(name.chars().count() <= "error: ".len() + NAME_CHARS);
+            assert!(!name.contains(char::is_control), "{name:?}");
+        });
+    }
 }

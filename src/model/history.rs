@@ -6,9 +6,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{Counts, Name, Time};
 
-/// A period with more queues and kinds than this counts new kinds under no kind, and with more than
-/// the second, new queues under no queue.
+/// Once a period has this many entries, a new kind is counted under the empty kind.
 const KINDS_PER_PERIOD: usize = 500;
+/// Once it has this many, a new queue is counted under the empty queue.
 const QUEUES_PER_PERIOD: usize = 2_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,9 +36,9 @@ pub struct Timing {
 pub struct Activity {
     /// Tasks that reached each final state.
     pub finished: Counts,
-    /// Of the attempts that started.
+    /// How long the attempts that started had been queued.
     pub waits: Timing,
-    /// Of the attempts that ended.
+    /// How long the attempts that ended had run.
     pub runs: Timing,
 }
 

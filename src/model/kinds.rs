@@ -22,11 +22,11 @@ pub struct KindSettings {
     pub retry: RetryPolicy,
 }
 
-/// What the last worker that spoke of a kind declared.
+/// A kind's defaults, from the last worker that declared any.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Declared {
     pub settings: KindSettings,
-    /// Those of its token, outside which it says nothing. Unset means all.
+    /// The queues of that worker's token. The defaults apply only there. Unset means all.
     pub queues: Option<BTreeSet<String>>,
 }
 
@@ -36,7 +36,7 @@ impl Declared {
     }
 }
 
-/// All that fills in what a spec leaves to its kind.
+/// The layers of settings that fill in what a spec leaves unset.
 #[derive(Clone, Copy)]
 pub struct Defaults<'a> {
     file: &'a Kinds,
@@ -51,7 +51,7 @@ impl Kinds {
         self.0.get(kind)?.queue.as_deref()
     }
 
-    /// These, with the workers' declarations beneath them.
+    /// The file's settings, falling back on the workers' declarations.
     pub fn over<'a>(&'a self, metadata: &'a Metadata) -> Defaults<'a> {
         Defaults { file: self, declared: &metadata.kinds, fallback: None }
     }

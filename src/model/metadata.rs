@@ -24,7 +24,7 @@ pub struct Metadata {
     pub counts: Table<(Name, Name), Counts>,
     /// For each queue, the finished tasks that were removed or reopened, and so left its counts.
     pub departed: Table<Name, Counts>,
-    /// By queue and key. The empty key's is the queue's own.
+    /// How much of each rate is used, by queue and key. The empty key stands for the queue itself.
     pub rates: Table<(Name, Name), RateUse>,
     /// Until when, on the steady clock, a snooze holds back a queue, kind and key.
     pub holds: Table<(Name, Name, Name), Time>,
@@ -39,7 +39,7 @@ pub struct Metadata {
     pub garbage: Table<AttemptKey, ()>,
     /// Values that all nodes must agree on.
     pub constants: Table<Name, String>,
-    /// For each source of intake, how far it has been taken in.
+    /// For each Redis list and the inbox, which of its items have been stored.
     pub receipts: Table<Name, String>,
     /// How long finished tasks are kept in queues that do not say, as last configured on any node.
     pub retention: Table<(), Duration>,
@@ -49,12 +49,13 @@ pub struct Metadata {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Head {
     pub last_seq: Seq,
-    /// The most that a task's number has ever run ahead of its time of creation.
+    /// The most that the time in a task's number has ever been ahead of its time of creation. A search
+    /// by time widens its range of numbers by this.
     pub lead: Duration,
     /// How many waiting tasks hold a unique key or a place. With none, a new leader reads no
     /// waiting task.
     pub waiting_holders: u64,
-    /// Until an id is first absorbed, no look-up need ask for aliases.
+    /// Set once a unique key has absorbed a submit. Until then no look-up need read the aliases.
     pub has_aliases: bool,
     /// From this task on, the tags for keys and labels are yet to be stored.
     pub untagged_from: Option<Seq>,
@@ -65,7 +66,8 @@ pub struct Head {
 pub enum Follow {
     Dependents,
     Children,
-    /// The dependents again, which a Retry goes through apart from any notifying of them.
+    /// The dependents, for a Retry. Separate from `Dependents`, so that both cascades can be under
+    /// way.
     Followers,
 }
 
@@ -75,7 +77,7 @@ pub struct Cascade {
     pub kind: CascadeKind,
     /// The last relative that it has reached.
     pub after: Seq,
-    /// Of the caller who asked. It leaves tasks in other queues as they are.
+    /// The queues of the caller who asked. It leaves tasks in other queues as they are.
     pub queues: Option<Arc<BTreeSet<String>>>,
 }
 
@@ -177,7 +179,7 @@ impl Metadata {
 #[derive(Debug)]
 pub struct Table<K, V> {
     records: BTreeMap<K, V>,
-    /// With whether the store has the record.
+    /// The keys edited since the last commit, each with whether the store has a record for it.
     edited: BTreeMap<K, bool>,
     /// The last key of the previous [`next_page`](Self::next_page).
     cursor: Option<K>,
@@ -198,7 +200,7 @@ impl<K, V> Deref for Table<K, V> {
 }
 
 impl<K: Ord + Clone, V> Table<K, V> {
-    /// Takes in a record that the store has.
+    /// Adds a record that was read from the store, and so is no edit.
     pub fn restore(&mut self, key: K, value: V) {
         self.records.insert(key, value);
     }
@@ -213,7 +215,7 @@ impl<K: Ord + Clone, V> Table<K, V> {
         self.edited.entry(key).or_insert(was_stored);
     }
 
-    /// The record, made if need be.
+    /// The record to edit, created if there is none.
     pub fn open(&mut self, key: K) -> &mut V
     where
         V: Default,
@@ -252,7 +254,7 @@ impl<K: Ord + Clone, V> Table<K, V> {
 }
 
 impl<V> Table<(Name, Name), V> {
-    /// One queue's records, by their second names, which come after `after`.
+    /// One queue's records whose key or kind sorts after `after`.
     pub fn of(&self, queue: &Name, after: &str) -> impl Iterator<Item = (&Name, &V)> {
         let from = (Bound::Excluded((queue.clone(), Name::from(after))), Bound::Unbounded);
         let own = self.records.range(from).take_while(move |((name, _), _)| name == queue);

@@ -131,8 +131,8 @@ impl QueueSettings {
     }
 }
 
-/// The slots that were added to a queue and are now unused: pool sizes, falling, each with the time
-/// until which it is kept.
+/// Keeps an elastic queue's concurrency raised for `keep_alive` after its load has fallen. It lists
+/// sizes, largest first, each with the time until which it is kept.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pool(pub Vec<(u32, Time)>);
 

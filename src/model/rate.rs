@@ -27,7 +27,8 @@ impl Rate {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RateUse {
     pub rate: Rate,
-    /// When it is all paid back, in nanoseconds on the steady clock.
+    /// When the whole burst is available again, in nanoseconds on the steady clock. Each start puts it
+    /// one interval later, as in the generic cell rate algorithm.
     pub paid_by: i128,
 }
 
@@ -50,13 +51,13 @@ impl RateUse {
         RateUse { paid_by: self.paid_by.max(nanos(start)) + self.rate.interval_nanos(), ..self }
     }
 
-    /// Whether it has nothing left to remember.
+    /// Whether the whole burst is available, so that the record can be dropped.
     pub fn is_paid(self, now: Time) -> bool {
         self.paid_by <= nanos(now)
     }
 
-    /// The starts that were still owed when the rate `changed`, under the new one. That is worked out
-    /// at each use, so that changing the rate of a million keys touches none of them.
+    /// Converts what was used when the rate `changed` to the new rate. That is worked out at each
+    /// use, so that changing the rate of a million keys touches none of them.
     pub fn under(self, rate: Rate, changed: Time) -> RateUse {
         if rate == self.rate {
             return self;

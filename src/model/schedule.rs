@@ -58,7 +58,7 @@ impl Schedule {
         !self.is_paused() && !self.is_undeclared
     }
 
-    /// With why it does not fire, if nobody asked for that.
+    /// Its status and, if it is blocked or undeclared, a message that says why.
     pub fn status<'a>(&self, firings: &'a Firings) -> (ScheduleStatus, &'a str) {
         if self.is_undeclared {
             let message = "the last configuration file lacks it; declare it again, or delete it";

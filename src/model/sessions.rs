@@ -39,7 +39,7 @@ pub struct Worker {
     pub slots: u32,
     /// It runs inside a server, and so dies with it.
     pub embedded: bool,
-    /// The lease that it was told, whichever node leads.
+    /// The lease that it was told of, which a later leader keeps to.
     pub lease: Duration,
     pub stop_grace: Duration,
 }
@@ -77,7 +77,7 @@ pub struct Session {
     pub is_draining: bool,
     /// The most of its slots that each of these kinds may take.
     pub kind_slots: BTreeMap<Name, u32>,
-    /// It has too much on its way to it to be given more.
+    /// It has too many unsent instructions to be given more.
     pub is_backed_up: bool,
     /// The attempts that take up its slots: all that it was given and has not reported the end of.
     held: HashMap<AttemptId, Option<Name>>,

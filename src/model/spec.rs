@@ -116,9 +116,9 @@ pub enum IdOrigin {
     /// The caller's own, so any stored task may have it.
     #[default]
     Chosen,
-    /// Made just now, and named by nothing else.
+    /// Made just now, so no other task has it or refers to it.
     Generated,
-    /// New, but other drafts may name it, or a repeat of the same call.
+    /// New, but other drafts may refer to it, and a repeat of the same call may bring it again.
     Derived,
     /// Made for an earlier try of the same call, which may have been stored.
     Repeated,
@@ -192,7 +192,7 @@ pub struct Definition {
     pub dependencies: Vec<Seq>,
     /// The ids and queues of the relatives that are in other queues, which some callers may not see.
     pub elsewhere: Vec<(Name, Name)>,
-    /// For the task that `spec.on_finish` names.
+    /// Where and how the task that `spec.on_finish` names will run.
     pub follow_up: Option<Box<Placement>>,
     /// Another task's `on_finish` submitted it.
     pub is_on_finish: bool,

@@ -178,8 +178,8 @@ impl fmt::Display for AttemptKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AttemptId {
     pub key: AttemptKey,
-    /// Of the leader that started it, since a database that goes back repeats attempts' numbers.
-    /// Zero for one that was started before there were leaders.
+    /// The token of the leader that started it, since attempts' numbers repeat after a database has
+    /// gone back to a copy. Zero for an attempt that release 0.1.0 started.
     pub token: u64,
 }
 
@@ -224,7 +224,7 @@ impl Counts {
         self.0[state as usize - 1]
     }
 
-    /// Counts one task's move. `None` is outside these counts.
+    /// Counts one task's change of state. `None` is outside these counts.
     pub fn shift(&mut self, from: Option<State>, to: Option<State>) {
         if let Some(state) = from {
             self.0[state as usize - 1] = self.get(state).saturating_sub(1);

@@ -23,6 +23,12 @@ pub static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
 /// The domain of every error's `ErrorInfo`.
 pub const ERROR_DOMAIN: &str = "taskyard";
 
+/// Stands in an assignment for a dependency that the worker's token may not see. No task has this id.
+pub(crate) const HIDDEN: &str = "_hidden";
+
+/// From here up a double cannot tell one whole number from the next, so `payload.json` refuses it.
+pub(crate) const ROUNDED: f64 = (1_u64 << 53) as f64;
+
 /// The content type of a JSON payload.
 pub const JSON: &str = "application/json";
 

@@ -78,3 +78,19 @@ fn decode(bytes: Vec<u8>, encoding: &str) -> Result<Vec<u8>, HttpError> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz;
+    use flate2::{Compression, read::GzEncoder};
+
+    #[test]
+    fn fuzzed_bodies_are_refused_or_inflate_to_no_more_than_a_payload() {
+        let mut zipped = Vec::new();
+        GzEncoder::new(&[b'a'; 999][..], Compression::fast()).read_to_end(&mut zipped).unwrap();
+        fuzz(&[&zipped], |body| {
+            assert!(decode(body.to_vec(), "gzip").ok().is_none_or(|it| it.len() <= PAYLOAD_BYTES));
+        });
+    }
+}

@@ -36,9 +36,9 @@ use crate::limits;
 /// Bytes in the request frame: room for the largest payload, in base64 or lightly escaped.
 const REQUEST_BYTES: usize = 2 * limits::PAYLOAD_BYTES;
 /// A client that takes no frame for this long is dropped.
-const STALL: Duration = Duration::from_secs(60);
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the closing handshake may take.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const ERROR_CLOSE_CODES: u16 = 4000;
 
 type Outgoing = SplitSink<WebSocket, Message>;
@@ -100,7 +100,7 @@ async fn serve(
         Err(refusal(Code::Unavailable, "SHUTTING_DOWN", "the server is shutting down"))
     });
     // If this fails, nobody is left to tell.
-    let _ = timeout(FAREWELL, close(outgoing, incoming, end)).await;
+    let _ = timeout(CLOSE_TIMEOUT, close(outgoing, incoming, end)).await;
 }
 
 async fn request(incoming: &mut Incoming) -> Result<Bytes, Status> {
@@ -127,7 +127,7 @@ async fn relay(
     let mut responses = bridge.call(method, headers, request).await?;
     while let Some(json) = responses.message().await? {
         let _share = peer.reserve(json.len())?;
-        if !matches!(timeout(STALL, outgoing.send(Message::text(json))).await, Ok(Ok(()))) {
+        if !matches!(timeout(SEND_TIMEOUT, outgoing.send(Message::text(json))).await, Ok(Ok(()))) {
             return Err(Status::cancelled("the client stopped reading"));
         }
     }

@@ -132,6 +132,6 @@ def main() -> NoReturn:
     launcher = [sys.executable, "-m", "taskyard"]
     if command in ("-h", "--help", "help") and not arguments:
         print(_HELP, end="\n\n", flush=True)
-    # Python's own handler would only take note, and nothing here would look.
+    # Python's handler for Ctrl-C only sets a flag, which the Rust command line never checks.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(_native.run_cli(launcher, [command, *arguments]))

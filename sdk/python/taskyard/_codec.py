@@ -17,7 +17,7 @@ from ._native import PAYLOAD_BYTES
 _CONFIG: Any = {
     "ser_json_bytes": "base64",
     "val_json_bytes": "base64",
-    # Nothing has checked the fields of a dataclass.
+    # Or a dataclass would pass with its fields unchecked.
     "revalidate_instances": "always",
 }
 

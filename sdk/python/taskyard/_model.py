@@ -121,7 +121,7 @@ class TaskInfo:
     raw_payload: bytes
     """Only `Handle.info` and a list with `full` give it."""
     raw_result: bytes
-    """Left out by `App.watch`, and by a list without `full`."""
+    """Left out by `app.tasks.watch`, and by a list without `full`."""
 
     @property
     def payload(self) -> Any:

@@ -1,4 +1,4 @@
-"""An app's way to its server."""
+"""An app's connection to its server."""
 
 from __future__ import annotations
 

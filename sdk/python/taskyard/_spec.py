@@ -46,7 +46,7 @@ class Shape:
 class Spec(Generic[R_co]):
     """A task with its arguments and options, for a graph, a group, a spawn or a schedule.
 
-    Wherever it goes, the specs that it names in `depends_on` or `parent` go with it.
+    The specs that it names in `depends_on` or `parent` go with it, except through `submit_many`.
     """
 
     __slots__ = ("_payload", "_shape")
@@ -136,7 +136,7 @@ def submit_group(
     """Gives the parent's id, and its children."""
     everything = with_relatives(specs)
     first = specs[0]._shape.message if specs else {}
-    # A token may have only its children's queue.
+    # The group goes in its children's queue, since the token may allow no other.
     options = {"queue": first.get("queue"), **options}
     parent = Spec[None](Shape(service, Format(), {"kind": "group"}, options), "null")
     shapes = {it: it.with_options({"parent": parent.id}) for it in {it._shape for it in specs}}

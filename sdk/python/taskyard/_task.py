@@ -145,7 +145,7 @@ class Kind(Generic[P, R]):
     async def submit_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         if not self._is_alone:
             return await self.spec(*args, **kwargs).submit_async()
-        # The same as that, in fewer steps.
+        # A fast path that does what `spec(...).submit_async()` would.
         format, service = self._format, self._shape.service
         text = format.encode(format.bind(args, kwargs))
         call = service.connection.submit(self._shape.template, text, _tracing.traceparent())

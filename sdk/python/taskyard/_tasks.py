@@ -23,7 +23,7 @@ class Summary:
     @dataclass(frozen=True)
     class Group:
         name: str
-        """That of a group of failures selects them, as a filter's `failure_group`."""
+        """For a group of failures, give this as a filter's `failure_group` to select them."""
         count: int
         example_id: str
 

@@ -26,7 +26,8 @@ use crate::{
 
 /// A reader with this much unread has fallen behind. Readers share the tasks that they hold.
 const UNREAD_BYTES: usize = 48 << 20;
-/// While all readers together have this many tasks unread, so has one with more than a few.
+/// While all readers together have this many tasks unread, any with more than [`FEW`] has fallen
+/// behind.
 const UNREAD_BY_ALL: usize = 250_000;
 const FEW: usize = 28;
 /// The least time between two updates, in which a task's revisions merge.
@@ -78,7 +79,8 @@ struct Feed {
 
 #[derive(Default)]
 struct Unread {
-    /// By number and, for a final state, which a Retry must not hide, by revision.
+    /// The latest of each task. A final state is kept apart under its revision, so that a Retry
+    /// cannot hide it.
     tasks: HashMap<(Seq, Option<u64>), Arc<Task>>,
     bytes: usize,
     has_fallen_behind: bool,
@@ -89,8 +91,8 @@ impl Feed {
         self.filter.matches(task) && self.scope.sees(task)
     }
 
-    /// Says whether the reader is still keeping up.
-    fn offer(&self, task: Arc<Task>, is_an_end: bool) -> bool {
+    /// Adds a change for the reader. Returns false if it has fallen behind.
+    fn push(&self, task: Arc<Task>, is_an_end: bool) -> bool {
         let mut unread = self.unread.lock();
         let is_crowded =
             unread.tasks.len() > FEW && self.unread_by_all.load(Relaxed) > UNREAD_BY_ALL;
@@ -158,7 +160,7 @@ impl Feeds {
                 let Some(feeds) = self.by_topic.get_mut(&topic) else { continue };
                 feeds.retain(|feed| {
                     !feed.wants(task)
-                        || feed.offer(light.get_or_insert_with(lighten).clone(), is_an_end)
+                        || feed.push(light.get_or_insert_with(lighten).clone(), is_an_end)
                 });
             }
         }
@@ -245,14 +247,14 @@ async fn update(
     Ok(Update { tasks: read::views(engine, tasks.take(PAGE).collect()).await?, resume_time })
 }
 
-/// Pages of tasks that include the opening set.
+/// Pages of candidates for the tasks that a stream opens with. The caller filters them.
 fn opening_set(
     engine: &Engine,
     feed: &Feed,
     since: Option<Time>,
 ) -> impl Stream<Item = Result<Vec<Seq>>> {
     try_stream! {
-        // Over a long time a narrow filter has fewer tasks than its queues have finished.
+        // Far back, reading all of a narrow filter's tasks costs less than reading all that finished.
         let is_narrow = feed.scope.grant.is_some() || feed.filter.tags().next().is_some();
         let is_searched_whole = is_narrow && since.is_some_and(|since| engine.now().wall.since(since).as_secs() > 60);
         let states = State::ALL.into_iter().filter(|state| is_searched_whole || !state.is_final()).collect();

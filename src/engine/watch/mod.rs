@@ -1,5 +1,5 @@
-//! Tells watchers of what was committed. The commit loop never waits for one: each has a place that holds
-//! only the latest of each task.
+//! Tells watchers of what was committed. The commit loop never waits for one: each has a buffer
+//! that holds only the latest of each task.
 
 mod many;
 mod one;
@@ -18,7 +18,7 @@ pub struct Hub {
     /// By the id of a task that is watched, which need not exist yet.
     slots: Mutex<HashMap<Name, watch::Sender<Slot>>>,
     feeds: Mutex<Feeds>,
-    /// Of the latest commit whose changes have all been passed on.
+    /// The time of the latest commit whose changes have all been passed on.
     time: watch::Sender<Time>,
 }
 

@@ -15,9 +15,9 @@ use crate::{
     store::Detail,
 };
 
-/// A parent changes with every commit that touches a child.
+/// The least time between a parent's updates, since it changes with every commit that touches a child.
 const PARENT_INTERVAL: Duration = Duration::from_millis(100);
-/// A watch ends at the first, so only a reader that has stopped lets a slot see many.
+/// Final states kept for one id. A watch ends at the first, so only a stalled reader sees many.
 const ENDS_KEPT: usize = 16;
 
 /// The latest that is known of a watched id.
@@ -42,7 +42,7 @@ impl Slot {
     }
 }
 
-/// An interest in an id. Take it before reading the task, and no change falls between.
+/// A subscription to an id. Make it before reading the task, so that no change is missed in between.
 pub struct Following {
     engine: Engine,
     id: Name,

@@ -40,4 +40,14 @@ mod tests {
         }
         assert_eq!(find(" \n"), None);
     }
+
+    #[test]
+    fn fuzzed_logs_have_one_of_their_lines_as_the_cause() {
+        let logs =
+            ["Traceback (most recent call last):\n  File\nOSError: é\n", "panic: a\r\n}\n 1%|"];
+        crate::testing::fuzz_text!(logs, |log| match find(log) {
+            Some(cause) => assert!(!cause.trim().is_empty() && !cause.contains('\n')),
+            None => assert_eq!(log.trim(), ""),
+        });
+    }
 }

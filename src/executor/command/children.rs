@@ -4,12 +4,9 @@ use std::io::{BufRead, BufReader, Read};
 
 use crate::{
     executor::{TaskError, spawn::Children},
-    limits,
+    limits::TASK_JSON_BYTES,
     proto::{TaskSpec, json},
 };
-
-/// Room for the largest payload with every byte escaped.
-const LINE_BYTES: usize = 8 * limits::PAYLOAD_BYTES;
 
 /// Fails the task over the first line that is not a task, or is one too many.
 pub fn read(file: impl Read) -> Result<Children, TaskError> {
@@ -17,7 +14,7 @@ pub fn read(file: impl Read) -> Result<Children, TaskError> {
     let mut children = Children::default();
     for number in 1.. {
         line.clear();
-        let read = file.by_ref().take(LINE_BYTES as u64).read_until(b'\n', &mut line);
+        let read = file.by_ref().take(TASK_JSON_BYTES as u64).read_until(b'\n', &mut line);
         if read.map_err(|error| format!("cannot read $TASKYARD_CHILDREN: {error}"))? == 0 {
             break;
         }
@@ -30,8 +27,8 @@ pub fn read(file: impl Read) -> Result<Children, TaskError> {
 }
 
 fn parse(line: &[u8]) -> Result<Option<TaskSpec>, String> {
-    if line.len() == LINE_BYTES {
-        return Err(format!("it is over {} MiB long", LINE_BYTES >> 20));
+    if line.len() == TASK_JSON_BYTES {
+        return Err(format!("it is over {} MiB long", TASK_JSON_BYTES >> 20));
     }
     // On any line, since files are often joined with `cat`.
     let line = json::without_mark(line).trim_ascii_end();
@@ -48,4 +45,19 @@ fn parse(line: &[u8]) -> Result<Option<TaskSpec>, String> {
         return Err(r#"the task has no "kind""#.into());
     }
     Ok(Some(child))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz;
+
+    #[test]
+    fn fuzzed_files_give_children_or_fail_the_task_at_a_line() {
+        let file = "\u{feff}{\"kind\": \"a\", \"ttl\": \"1.5s\"}\r\n\n{\"kind\": \"b\", \"payload\": {\"json\": [1]}}";
+        fuzz(&[file.as_bytes()], |file| match read(file) {
+            Ok(children) => assert_eq!(children.is_empty(), !file.contains(&b'{')),
+            Err(error) => assert!(error.is_permanent() && error.to_string().contains(", line ")),
+        });
+    }
 }

@@ -24,7 +24,7 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a call made by `on_finish`, unless its task or kind has a timeout.
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
-/// With all beyond ASCII, what a header cannot be trusted to carry, and the escape sign itself.
+/// Percent-encoded in a header, as is all beyond ASCII: controls, the space, and `%` itself.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// One kind's URL, and the connections to it.

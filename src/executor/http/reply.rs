@@ -169,3 +169,30 @@ fn retry_after(response: &Response) -> Option<Duration> {
     let seconds = header(response, RETRY_AFTER)?.parse::<f64>().ok().filter(|it| !it.is_nan())?;
     Some(Duration::from_secs_f64(seconds.clamp(0.0, limits::DURATION.as_secs_f64())))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fuzz_text;
+
+    #[test]
+    fn fuzzed_headers_give_a_plain_file_name_and_a_delay_or_none() {
+        let values = [
+            "application/ld+json; charset=\"utf-16\"",
+            "bytes 0-9/10",
+            "1.5e3",
+            "Sun, 06 Nov 2094 08:49:37 GMT",
+        ];
+        fuzz_text!(values, |value| {
+            let name = file_name(value);
+            assert!(name.starts_with("body") && !name.contains(['/', '\\', ' ']), "{name}");
+            assert!(charset(value).is_none() || value.to_lowercase().contains("charset"));
+            assert!(!is_part(value) || value.starts_with("bytes "));
+            let Ok(response) = http::Response::builder().header(RETRY_AFTER, value).body("") else {
+                return;
+            };
+            let delay = retry_after(&response.into());
+            assert!(delay <= Some(limits::DURATION) || httpdate::parse_http_date(value).is_ok());
+        });
+    }
+}

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::Caller;
 use crate::{
     config::Role,
-    convert::HIDDEN,
     engine::{Engine, read},
     model::{Core, Filter, Refusal, Scope, Task},
+    proto::HIDDEN,
     store::{Detail, Order},
 };
 

@@ -32,7 +32,8 @@ use crate::{
 
 /// How often one call is sent again.
 const REPEATS: usize = 2;
-/// The end of a term and its last answers may pass each other on the way.
+/// How long to wait for a leader's last answer after the news of its going, or the other way round.
+/// They travel separately, and may arrive in either order.
 const GRACE: Duration = Duration::from_millis(250);
 /// All of a caller's headers that the leader sees.
 const PASSED: [&str; 4] = ["content-type", "grpc-encoding", "grpc-accept-encoding", "traceparent"];
@@ -167,7 +168,7 @@ impl Outgoing {
                 .and_then(|it| it.try_into().ok())
                 .map(|it| headers.insert("traceparent", it));
         }
-        let response = over(link, link.call(request, traffic)).await?;
+        let response = from_leader(link, link.call(request, traffic)).await?;
         match failure(link, response.headers()).await {
             Some(failed) => Err(failed),
             None => Ok(response),
@@ -205,8 +206,11 @@ fn whole(message: Bytes) -> Body {
     Body::new(Full::new(message))
 }
 
-/// Waits for something from the leader. One on another node may never say that it has gone.
-async fn over<T, E>(link: &Link, event: impl Future<Output = Result<T, E>>) -> Result<T, Failed> {
+/// Awaits `event`, or gives up once the term has ended, since a leader that has died closes nothing.
+async fn from_leader<T, E>(
+    link: &Link,
+    event: impl Future<Output = Result<T, E>>,
+) -> Result<T, Failed> {
     let gone = async {
         link.ended.cancelled().await;
         sleep(GRACE).await
@@ -221,7 +225,7 @@ async fn over<T, E>(link: &Link, event: impl Future<Output = Result<T, E>>) -> R
     };
     match outcome {
         Some(value) => Ok(value),
-        None => Err(judge(
+        None => Err(classify(
             link,
             Refusal::NoLeader("the connection to the leader was lost".into()).into(),
         )
@@ -234,10 +238,11 @@ async fn failure(link: &Link, headers: &HeaderMap) -> Option<Failed> {
     headers.get("grpc-status").filter(|code| *code != "0")?;
     let mut status = Status::from_header_map(headers)?;
     *status.metadata_mut() = Default::default();
-    Some(judge(link, status).await)
+    Some(classify(link, status).await)
 }
 
-async fn judge(link: &Link, status: Status) -> Failed {
+/// Tells an error of a leader that has gone, after which the call may be sent again, from a refusal.
+async fn classify(link: &Link, status: Status) -> Failed {
     let may_be_gone =
         status.code() == Code::Unavailable && reason(&status).as_deref() != Some("OVERLOADED");
     let wait = if link.engine().is_some() { Duration::ZERO } else { GRACE };
@@ -253,7 +258,7 @@ async fn collect(link: &Link, response: Response<Body>) -> Result<Response<Body>
         return Ok(response);
     }
     let (parts, body) = response.into_parts();
-    let collected = over(link, body.collect()).await?;
+    let collected = from_leader(link, body.collect()).await?;
     let trailers = collected.trailers().cloned().map(Ok);
     let body = Full::new(collected.to_bytes()).with_trailers(std::future::ready(trailers));
     Ok(Response::from_parts(parts, Body::new(body)))

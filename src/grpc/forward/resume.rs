@@ -19,7 +19,7 @@ use crate::{
 /// How far a call has got, and so what to ask the next leader.
 pub enum Resume {
     Same,
-    /// Since when it has waited.
+    /// When it began to wait, so that the next try waits only for the rest.
     Get(Instant),
     /// The id of the task, once that is stored.
     SubmitAndWatch(Option<String>),
@@ -42,7 +42,7 @@ impl Resume {
         }
     }
 
-    /// Takes in replies that are about to go to the caller.
+    /// Records the position in replies that are about to go to the caller.
     pub fn note(&mut self, replies: &[u8]) {
         match self {
             Resume::SubmitAndWatch(id @ None) => {

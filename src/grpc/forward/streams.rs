@@ -1,4 +1,5 @@
-//! Passes on a stream of replies, in whole messages, so that it can always be carried on or ended well.
+//! Passes on a stream of replies, in whole messages, so that it can always be resumed, or ended
+//! with a status.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +11,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tonic::{Status, body::Body};
 
-use super::{Failed, Outgoing, failure, over, resume::Resume, whole};
+use super::{Failed, Outgoing, failure, from_leader, resume::Resume, whole};
 use crate::{
     cluster::{Link, Traffic},
     grpc::{
@@ -37,7 +38,7 @@ impl Replies {
         let whole_length =
             |bytes: &[u8]| messages(bytes).map(|it| HEADER + it.len()).sum::<usize>();
         loop {
-            let frame = over(&self.link, self.body.frame().map(Option::transpose)).await?;
+            let frame = from_leader(&self.link, self.body.frame().map(Option::transpose)).await?;
             let data = match frame.map(Frame::into_data) {
                 Some(Ok(data)) => data,
                 Some(Err(end)) => {

@@ -11,9 +11,9 @@ const STARTS_PER_COMMIT: usize = 10_000;
 const BYTES_PER_COMMIT: usize = 16 << 20;
 
 pub struct Report {
-    /// As the worker gave it.
+    /// Exactly as the worker sent it, to be echoed in the answer.
     pub attempt_id: String,
-    /// Unset if that names no attempt.
+    /// That id, parsed. Unset if it is malformed.
     pub attempt: Option<AttemptId>,
     pub progress: Option<Progress>,
     pub checkpoint: Option<Payload>,
@@ -27,7 +27,7 @@ pub enum Ending {
     Spawn(Result<Vec<Draft>, Refusal>),
 }
 
-/// Requires all that recording these reports takes.
+/// Requires every task that recording these reports will touch.
 pub fn prepare(core: &mut Core, reports: &[Report]) -> Result<(), Missing> {
     let mut outcome = Ok(());
     for (attempt, report) in reports.iter().filter_map(|it| Some((it.attempt?, it))) {
@@ -98,7 +98,7 @@ pub(super) fn fail(core: &mut Core, seq: Seq, failure: Failure) {
     }
 }
 
-/// Starts all that limits and workers allow. Returns true if the commit had done enough before that.
+/// Starts all that limits and workers allow. Returns true if more could start in the next commit.
 pub fn dispatch(core: &mut Core) -> bool {
     core.settle();
     let now = core.now.steady;
@@ -123,7 +123,7 @@ pub fn dispatch(core: &mut Core) -> bool {
     has_more
 }
 
-/// Asks for the tasks that will start after this one, so that they are here by then.
+/// Asks for the tasks that will start after this one, so that they are cached by then.
 fn read_ahead(core: &mut Core, start: &Start) {
     let slots = core.sessions.get(start.worker).map_or(0, |session| session.worker.slots as usize);
     let mut bytes = 0;

@@ -1,4 +1,4 @@
-//! Cancel.
+//! Cancels a task, and through a cascade its children.
 
 use foldhash::HashSet;
 
@@ -41,7 +41,7 @@ pub fn parents_of_running(core: &mut Core) -> Result<HashSet<Seq>, Missing> {
     core.cache.require_all(running.iter().copied())?;
     let mut parents = HashSet::default();
     for task in running.into_iter().filter_map(|seq| core.cache.get(seq)) {
-        // Those above one that is known are known too.
+        // Stops at a parent that is already in the set, since its ancestors are too.
         _ = ancestors(core, task).all(|parent| parents.insert(parent));
     }
     Ok(parents)

@@ -1,7 +1,7 @@
-//! Carries a task's moves on to its children and dependents.
+//! Carries a task's changes of state on to its children and dependents.
 //!
-//! A task has one parent, which hears in the same commit. It may have any number of children and
-//! dependents, so they are reached by a cascade: a stored note with a cursor, which commits work
+//! A task has one parent, which is updated in the same commit. It may have any number of children and
+//! dependents, so they are reached by a cascade: a stored record with a cursor, which commits work
 //! through page by page, and which outlives a crash.
 
 use foldhash::HashSet;
@@ -26,8 +26,8 @@ pub(super) fn prepare(core: &mut Core, task: &Task) -> Result<(), Missing> {
     children
 }
 
-/// Gives the cascades turns, until each is done or lacks rows. Returns true if the commit had done
-/// enough before that.
+/// Gives the cascades turns, until each is done or lacks rows. Returns true if it stopped early,
+/// and has more to do in the next commit.
 pub fn run(core: &mut Core) -> bool {
     core.settle();
     let (mut effort, mut waiting) = (0, HashSet::default());
@@ -47,7 +47,7 @@ pub fn run(core: &mut Core) -> bool {
     false
 }
 
-/// Works through one page, or as much of it as is enough, and notes how far it got.
+/// Works through one page, or as much of it as one commit allows, and stores how far it got.
 fn step(core: &mut Core, key @ (seq, _): (Seq, Follow), effort: &mut usize) -> Result<(), Missing> {
     let cascade @ Cascade { after, .. } = core.metadata.cascades[&key].clone();
     let task = core.cache.task(seq)?;
@@ -74,7 +74,8 @@ fn step(core: &mut Core, key @ (seq, _): (Seq, Follow), effort: &mut usize) -> R
             break;
         }
         *effort += 1;
-        // After one that lacks rows the rest only ask for theirs. One that refuses stays as it is.
+        // Once a relative lacks rows, the rest only require theirs, so that one load serves them all.
+        // A relative that refuses the change is left as it is.
         match reach(core, relative, (seq, &cascade.kind), &by, outcome.is_ok(), effort) {
             Err(Halt::Missing) => outcome = Err(Missing),
             _ if outcome.is_ok() => reached = relative,
@@ -104,6 +105,8 @@ fn finish(core: &mut Core, key @ (seq, _): (Seq, Follow), kind: &CascadeKind) {
     core.advance_later(seq);
 }
 
+/// Requires all of a dependent's dependencies, if the one that has finished was the last it waited
+/// for.
 fn require_for_notice(core: &mut Core, dependent: Seq, finished: Seq) -> Result<(), Missing> {
     let task = core.task(dependent).clone();
     let all = task.definition.dependencies.iter().filter(|_| task.awaits_only(finished));
@@ -118,8 +121,8 @@ fn coming_cancel(core: &Core, task: &Task) -> Option<Scope> {
     (cascade.kind == CascadeKind::Cancel && scope.sees(task)).then_some(scope)
 }
 
-/// Does to one required relative what a cascade from `origin` does to all or, unless it `acts`, only
-/// requires what that takes.
+/// Applies the cascade from `origin` to one required relative. With `acts` false it changes
+/// nothing, and only requires the rows that it would need.
 fn reach(
     core: &mut Core,
     seq: Seq,

@@ -5,18 +5,18 @@ use std::{collections::VecDeque, sync::Arc};
 use foldhash::HashSet;
 
 use super::{
-    BUDGET, Decision, Edit, Halt, Origin, cancel, cascade,
-    delete::{self, Check, Terms},
-    find, is_being_deleted, retry,
-    tally::{Reached, Tally},
-    update,
+    BUDGET, Decision, Edit, Halt, Origin,
+    affected::{Affected, Reached},
+    cancel, cascade,
+    delete::{self, Check, Rules},
+    find, is_being_deleted, retry, update,
 };
 use crate::model::{Core, Filter, Payload, Seq, State, Task};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verb {
     Cancel,
-    /// With, by id, another payload.
+    /// With a payload to replace the task's, which only a Retry by id may have.
     Retry(Option<Payload>),
     Update(Edit),
     Delete,
@@ -43,7 +43,7 @@ impl Verb {
     }
 }
 
-/// A verb on its way through tasks.
+/// One Cancel, Retry, Update or Delete in progress. With a filter it may span many commits.
 pub struct Control {
     verb: Verb,
     /// Empty for a task that is named by id.
@@ -53,7 +53,7 @@ pub struct Control {
     /// In a dry run, the tasks that it would have removed so far.
     rehearsed: HashSet<Seq>,
     reached: Reached,
-    /// The tasks that a Delete removes only for their parents' sake.
+    /// The tasks that a Delete removes only because their parents are removed.
     removed_relatives: u64,
     /// The matches that it could not change. For a Delete, removing another may free them.
     spared: HashSet<Seq>,
@@ -79,7 +79,7 @@ impl Control {
         }
     }
 
-    /// Whether the [tally](Self::tally) needs [`count_relatives`](Self::count_relatives) first.
+    /// Whether [`affected`](Self::affected) needs [`count_relatives`](Self::count_relatives) first.
     pub fn has_uncounted_relatives(&self) -> bool {
         !self.reached.pages.is_empty()
     }
@@ -88,9 +88,9 @@ impl Control {
         self.reached.follow(core, self.verb == Verb::Cancel, &self.by.scope)
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn affected(&self) -> Affected {
         let reached = &self.reached.tasks;
-        Tally {
+        Affected {
             count: self.count,
             relatives: (reached.len() as u64).saturating_sub(self.count) + self.removed_relatives,
             spared: self.spared.difference(reached).count() as u64,
@@ -223,14 +223,14 @@ impl Control {
         check: &mut Check,
         effort: &mut usize,
     ) -> Decision<()> {
-        let terms = Terms {
+        let rules = Rules {
             scope: &self.by.scope,
             states: &self.filter.states,
             rehearsed: &self.rehearsed,
         };
         let is_by_filter = self.filter != Filter::default();
         let counted = |task: &Task| is_by_filter && self.matches(task);
-        check.advance(core, &terms, (&counted, &|_| is_by_filter), effort)?;
+        check.advance(core, &rules, (&counted, &|_| is_by_filter), effort)?;
         match self.dry_run {
             true => drop(self.rehearsed.insert(task.seq)),
             false => *effort += delete::delete(core, task),

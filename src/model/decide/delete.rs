@@ -7,11 +7,11 @@ use foldhash::HashSet;
 use super::{BUDGET, Decision, Halt, ancestors, is_being_deleted};
 use crate::model::{CascadeKind, Core, Refusal, Relation, Scope, Seq, State, Task};
 
-/// Removing this much costs about as much as reaching one task.
+/// Removing this many stored bytes counts as one unit of effort.
 const BYTES_PER_EFFORT: usize = 16 << 10;
 
 /// What may be removed along with a task.
-pub struct Terms<'a> {
+pub struct Rules<'a> {
     pub scope: &'a Scope,
     /// Empty means any final state.
     pub states: &'a BTreeSet<State>,
@@ -30,9 +30,9 @@ pub struct Check {
     /// Whether its children are removed with it, and so are checked.
     is_whole: bool,
     pub descendants: u64,
-    /// Those of them that were `counted`.
+    /// The descendants that the caller asked to have counted.
     pub counted: Vec<Seq>,
-    /// Those of the tree's dependencies that were `watched`.
+    /// The tree's dependencies that the caller asked to have noted, which its removal may free.
     pub dependencies: Vec<Seq>,
 }
 
@@ -43,7 +43,7 @@ fn in_use(root: &Task, problem: &str) -> Halt {
     Refusal::TaskInUse(format!("task {:?} {problem}", root.id())).into()
 }
 
-/// Whether a required task is gone, or as good as gone.
+/// Whether a required task is already being removed with an ancestor, or would be in this dry run.
 pub fn is_gone(core: &Core, task: &Task, rehearsed: &HashSet<Seq>) -> bool {
     let mut line = ancestors(core, task).chain([task.seq]);
     is_being_deleted(core, task)
@@ -56,16 +56,17 @@ impl Check {
         Check { root, pages, began_in: None, is_whole, descendants: 0, counted, dependencies }
     }
 
-    /// Goes on with a root that has been required, and adds to `effort`.
+    /// Continues the check, whose root has been required. Halts with `Later` if one commit is not
+    /// enough.
     pub fn advance(
         &mut self,
         core: &mut Core,
-        terms: &Terms,
+        rules: &Rules,
         (counted, watched): Interests,
         effort: &mut usize,
     ) -> Decision<()> {
         let root = core.task(self.root).clone();
-        check_alone(core, &root, self.is_whole, terms.rehearsed)?;
+        check_alone(core, &root, self.is_whole, rules.rehearsed)?;
         if self.began_in.is_none_or(|batch| core.cache.slot(self.root).needed_in >= batch) {
             *self = Check {
                 began_in: Some(core.cache.batch()),
@@ -79,7 +80,7 @@ impl Check {
                 break Err(Halt::Later);
             }
             let Some(page) = self.pages.pop() else { break Ok(()) };
-            match self.look_at(core, &root, page, terms, (counted, watched)) {
+            match self.look_at(core, &root, page, rules, (counted, watched)) {
                 Ok(count) => *effort += 1 + count,
                 Err(Halt::Missing) => {
                     *effort += 1;
@@ -101,13 +102,13 @@ impl Check {
         self.pages.extend(relations.map(|relation| (task.seq, relation, Seq::default())));
     }
 
-    /// Says how many tasks the page had.
+    /// Checks one page of relatives, and returns how many it had.
     fn look_at(
         &mut self,
         core: &mut Core,
         root: &Task,
         (seq, relation, after): (Seq, Relation, Seq),
-        terms: &Terms,
+        rules: &Rules,
         (counted, watched): Interests,
     ) -> Decision<usize> {
         let Some(task) = core.cache.task(seq)? else { return Ok(0) };
@@ -117,11 +118,11 @@ impl Check {
         };
         self.pages.extend(next.map(|next| (seq, relation, next)));
         for other in relatives.iter().map(|other| core.task(*other)) {
-            if terms.rehearsed.contains(&other.seq) {
+            if rules.rehearsed.contains(&other.seq) {
                 continue;
             }
             if relation == Relation::Children {
-                check_descendant(root, other, terms)?;
+                check_descendant(root, other, rules)?;
                 self.descendants += 1;
                 self.counted.extend(counted(other).then_some(other.seq));
                 self.visit(other, watched);
@@ -132,7 +133,7 @@ impl Check {
             let needs = other.state() != State::Succeeded
                 || (other.needs_inputs() && task.state() == State::Succeeded);
             let is_inside = || ancestors(core, other).chain([other.seq]).any(|it| it == root.seq);
-            if needs && !(self.is_whole && is_inside()) && !is_gone(core, other, terms.rehearsed) {
+            if needs && !(self.is_whole && is_inside()) && !is_gone(core, other, rules.rehearsed) {
                 let which = if seq == root.seq { "is" } else { "has a child that is" };
                 let why = if other.is_final() { "may be retried" } else { "has not finished" };
                 return Err(in_use(
@@ -145,7 +146,7 @@ impl Check {
     }
 }
 
-/// The checks that need no relative but the parent.
+/// The checks that need no relative but the parent. `is_asked` tells a Delete from retention.
 fn check_alone(core: &Core, task: &Task, is_asked: bool, rehearsed: &HashSet<Seq>) -> Decision<()> {
     let parent = task.definition.parent.filter(|parent| !rehearsed.contains(parent));
     let parent = parent.and_then(|parent| core.cache.get(parent));
@@ -165,12 +166,12 @@ fn check_alone(core: &Core, task: &Task, is_asked: bool, rehearsed: &HashSet<Seq
     Err(in_use(task, problem))
 }
 
-fn check_descendant(root: &Task, task: &Task, terms: &Terms) -> Decision<()> {
-    let problem = if !terms.scope.sees(task) {
+fn check_descendant(root: &Task, task: &Task, rules: &Rules) -> Decision<()> {
+    let problem = if !rules.scope.sees(task) {
         "has children that this token may not remove"
     } else if !task.is_final() {
         "has children that have not finished"
-    } else if !terms.states.is_empty() && !terms.states.contains(&task.state()) {
+    } else if !rules.states.is_empty() && !rules.states.contains(&task.state()) {
         "has children in other states"
     } else {
         return Ok(());
@@ -178,7 +179,8 @@ fn check_descendant(root: &Task, task: &Task, terms: &Terms) -> Decision<()> {
     Err(in_use(root, problem))
 }
 
-/// Removes a task that has passed its check and, shortly, its children. Gives the effort.
+/// Removes a task that has passed its check and, shortly, its children. Returns the effort that it
+/// took.
 pub fn delete(core: &mut Core, task: &Task) -> usize {
     if task.children().is_some() {
         let kind = CascadeKind::Delete(task.id().clone());
@@ -193,9 +195,9 @@ fn remove(core: &mut Core, task: &Task) -> usize {
 }
 
 /// Removes those of some tasks that have outlived their queue's retention and that nothing needs.
-/// Children are left to their own.
+/// Children are not removed with their parent, but when their own time comes.
 pub struct Pruning {
-    /// The last goes first, since what ended later is what may need the others.
+    /// Taken from the end, since a task that ended later may be what keeps an earlier one.
     pending: Vec<Check>,
     kept: HashSet<Seq>,
 }
@@ -209,7 +211,7 @@ impl Pruning {
         }
     }
 
-    /// Gives the tasks that it kept.
+    /// Removes what it can, and returns the tasks that it had to keep.
     pub fn advance(&mut self, core: &mut Core) -> Decision<HashSet<Seq>> {
         core.cache.require_all(self.pending.iter().map(|check| check.root))?;
         let (mut effort, mut unfinished, mut halt) = (0, Vec::new(), Halt::Later);
@@ -235,12 +237,12 @@ impl Pruning {
         let (scope, states, rehearsed) = &Default::default();
         check.advance(
             core,
-            &Terms { scope, states, rehearsed },
+            &Rules { scope, states, rehearsed },
             (&|_| false, &|_| true),
             effort,
         )?;
         *effort += remove(core, &task);
-        // What was kept for its sake may now go too.
+        // Dependencies that were kept only for this task may now go too.
         let freed = check.dependencies.iter().filter_map(|seq| self.kept.take(seq));
         self.pending.extend(freed.map(|seq| Check::new(seq, false)));
         Ok(())

@@ -4,7 +4,7 @@
 use super::Decision;
 use crate::model::{AttemptId, Core, File, Name, Refusal};
 
-/// Among the constants: which store holds the files, and whether any was ever put there.
+/// Keys in `Metadata::constants`: which store holds the files, and whether any was ever put there.
 const STORE: &str = "files";
 const STORE_IS_USED: &str = "files.used";
 
@@ -13,7 +13,8 @@ pub fn store(core: &Core) -> Option<&String> {
     core.metadata.constants.get(STORE)
 }
 
-/// Makes `offered` the store in place of `known`, unless that is in use, and gives the one that then is.
+/// Replaces the store `known` with `offered`, unless it holds files or other nodes run. Returns the id
+/// of the store that is then in force.
 pub fn offer_store(
     core: &mut Core,
     known: Option<&String>,

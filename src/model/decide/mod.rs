@@ -1,9 +1,14 @@
 //! What each command does: state and time in, changes and an answer out.
 //!
+//! A decision never waits for the database. It *requires* a task from the cache, and if that is not
+//! there it halts with [`Halt::Missing`], to be run again once the row is loaded. So a "required" task
+//! is one that is known to be in the cache.
+//!
 //! A decision makes all its checks, and requires all its rows, before its first change. So one that
-//! halts has touched nothing, and is safe to run again. Work with no natural bound keeps its own
-//! place, and does a [budget](BUDGET)'s worth at a time.
+//! halts has touched nothing, and is safe to run again. Work with no natural bound counts its
+//! *effort*, about one for each task, and keeps a cursor to go on from in the next commit.
 
+mod affected;
 pub mod attempts;
 mod cancel;
 pub mod cascade;
@@ -16,7 +21,6 @@ mod retry;
 pub mod schedules;
 mod spawn;
 pub mod submit;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -25,9 +29,9 @@ pub mod workers;
 
 use std::sync::Arc;
 
+pub use affected::Affected;
 pub use configuration::Configuration;
 pub use delete::Pruning;
-pub use tally::Tally;
 pub use update::{Edit, release};
 
 use super::{Core, Kinds, Missing, Name, Refusal, Relation, Scope, Seq, Task};
@@ -59,11 +63,11 @@ impl From<Refusal> for Halt {
 
 pub type Decision<T> = Result<T, Halt>;
 
-/// Who asks.
+/// Who a request is from, which decides what it may see and which defaults apply.
 #[derive(Clone, Default)]
 pub struct Origin {
     pub scope: Scope,
-    /// Of the node that received the call.
+    /// The kinds in the configuration of the node that received the call.
     pub kinds: Arc<Kinds>,
     pub traceparent: Name,
 }
@@ -97,7 +101,7 @@ fn is_being_deleted(core: &Core, task: &Task) -> bool {
         && ancestors(core, task).last().is_some_and(|it| is_deleted(&it))
 }
 
-/// Shows a task the present state of its dependencies, which have been required.
+/// Updates a task from the present states of its dependencies, which have been required.
 fn observe(core: &mut Core, seq: Seq) {
     let definition = core.task(seq).definition.clone();
     let state = |other: &Seq| Some((*other, core.cache.get(*other)?.state()));
@@ -116,6 +120,7 @@ fn note_needs(core: &mut Core, seq: Seq) {
     }
 }
 
+/// Marks a task and its ancestors, so that a Delete that is checking them begins again.
 fn note_needed(core: &mut Core, seq: Seq) {
     let (batch, mut next) = (core.cache.batch(), Some(seq));
     while let Some(seq) = next.filter(|seq| core.cache.get(*seq).is_some()) {

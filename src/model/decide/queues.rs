@@ -128,7 +128,7 @@ pub fn apply_file(
         let old =
             core.metadata.queues.get(name).map(|it| it.configured.clone()).unwrap_or_default();
         let mut new = old.with_file(file.clone());
-        // A key that is absent, as from an older file, must not erase history.
+        // A file that lacks `retention` must not shorten it, which would delete tasks.
         let retention =
             |it: &Configured<QueueSettings>| core.metadata.retention_under(Some(&it.settings));
         if file.retention.is_none() && retention(&new) < retention(&old) {
@@ -182,7 +182,7 @@ pub fn delete(core: &mut Core, name: &Name) -> Result<()> {
         for key in metadata.keys.of(name, "").map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             metadata.keys.remove(&(name.clone(), key));
         }
-        // Or their tasks would be refused for want of it.
+        // Declarations that name the queue go too, or submits of those kinds would be refused.
         let named =
             metadata.kinds.iter().filter(|(_, it)| it.settings.queue.as_ref() == Some(name));
         for kind in named.map(|(kind, _)| kind.clone()).collect::<Vec<_>>() {

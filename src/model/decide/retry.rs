@@ -3,14 +3,14 @@
 use foldhash::HashSet;
 
 use super::{
-    BUDGET, Decision, Halt, Origin, note_needed, note_needs, observe, tally::Reached, update,
+    BUDGET, Decision, Halt, Origin, affected::Reached, note_needed, note_needs, observe, update,
 };
 use crate::model::{
     CascadeKind, Core, Missing, Payload, Placement, Refusal, Relation, Scope, Seq, State, Task,
     lifecycle::Round,
 };
 
-/// A task's dependencies are reopened in one commit with it, so there must be an end to them.
+/// A task's dependencies are reopened in one commit with it, so their number is limited.
 const MOST_REOPENED: usize = 50_000;
 
 /// What one Retry touches.
@@ -18,9 +18,10 @@ const MOST_REOPENED: usize = 50_000;
 pub struct Reach {
     reopened: Vec<Seq>,
     seen: HashSet<Seq>,
-    /// Unfinished tasks that must wait again.
+    /// Unfinished dependents, which must wait again for the reopened tasks.
     observers: Vec<Seq>,
-    /// Tasks with more children, or more dependents, than were looked at, and the last that was.
+    /// Tasks with too many children, or dependents, for one commit, each with the cursor from which a
+    /// cascade goes on.
     more_children: Vec<(Seq, Seq)>,
     more_dependents: Vec<(Seq, Seq)>,
     /// The search goes on past rows that are lacking, so as to ask for many at once.
@@ -34,7 +35,7 @@ struct Search<'a> {
     /// The tasks that earlier Retries of the same dry run would have reopened.
     rehearsed: &'a HashSet<Seq>,
     reach: Reach,
-    /// Counts the tasks that it looks at, whatever comes of it.
+    /// Counts the tasks that it looks at, even if it then halts.
     effort: &'a mut usize,
 }
 
@@ -82,7 +83,7 @@ impl Reach {
         reached.pages.extend(children.chain(dependents));
     }
 
-    /// `payload` is for the task that was named.
+    /// Reopens the tasks. `payload` replaces that of the task that the caller named.
     pub fn apply(mut self, core: &mut Core, payload: Option<Payload>, by: &Origin) {
         let named = self.reopened.first().copied();
         // So that they queue in the order in which they were submitted.
@@ -146,7 +147,8 @@ impl Search<'_> {
         Refusal::TaskInUse(format!("{task} would have to run again, and is still running")).into()
     }
 
-    /// Takes in a finished or running task that runs again if the caller may reopen it.
+    /// Adds a parent or dependent that must run again, if the caller may see it. Refuses if it is
+    /// running.
     fn add_follower(&mut self, task: &Task) -> Decision<()> {
         match task.state() {
             _ if !self.scope.sees(task) => {}
@@ -209,7 +211,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Adds the parents, and the dependents whose outcome hung on a reopened task, at any depth.
+    /// Adds the parents, and the dependents whose outcome depended on a reopened task, at any depth.
     /// Refuses if any of all these cannot run again.
     fn up(mut self) -> Decision<Reach> {
         let (mut next, mut dependents_seen, mut keys) = (0, 0, HashSet::default());

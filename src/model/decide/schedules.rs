@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::{Core, IdOrigin, Missing, Name, Refusal, Schedule, Scope, Time};
 
-/// A firing later than this, and due before the service came back, fell in downtime.
+/// A due time counts as missed if it came before the service was back, and is more than this ago.
 const PUNCTUAL: Duration = Duration::from_millis(100);
 
 /// A schedule that the caller may see.

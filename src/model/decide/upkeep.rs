@@ -1,11 +1,12 @@
-//! What time alone brings about.
+//! Changes that come with time: waking tasks, and dropping records that have expired.
 
 use crate::model::{Core, Missing, Seq, Time, lifecycle::Damage};
 
 /// How many records of each kind one sweep looks at.
 const SWEPT_AT_ONCE: usize = 2_000;
 
-/// Moves on those of these tasks whose delay, backoff, expiry, timeout or time to stop has run out.
+/// Advances those of these tasks whose delay, backoff, expiry, timeout or grace for stopping has
+/// run out.
 pub fn wake(core: &mut Core, seqs: &[Seq]) -> Result<(), Missing> {
     core.cache.require_all(seqs.iter().copied())?;
     for &seq in seqs {
@@ -25,7 +26,7 @@ pub fn set_aside(core: &mut Core, seq: Seq, damage: &Damage) -> Result<(), Missi
     Ok(())
 }
 
-/// Drops some of the records that time has made pointless. Returns true if there may be many more.
+/// Drops some expired records of rates, snoozes and pools. Returns true if there may be many more.
 pub fn sweep(core: &mut Core) -> bool {
     let (metadata, now) = (&mut core.metadata, core.now.steady);
     let before = metadata.rates.len() + metadata.holds.len();

@@ -1,4 +1,4 @@
-//! Workers' comings and goings, and their leases.
+//! Workers connecting and disconnecting, and their leases.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -19,7 +19,7 @@ pub struct Hello {
     pub stream: StreamId,
     pub worker: Arc<Worker>,
     pub is_draining: bool,
-    /// By kind.
+    /// The defaults that it declares for each kind.
     pub defaults: Vec<(Name, Declared)>,
     pub kind_slots: BTreeMap<Name, u32>,
     /// The attempts that it says it holds.
@@ -27,8 +27,8 @@ pub struct Hello {
     pub reports: Vec<Report>,
 }
 
-/// Takes a worker in, and squares what it holds with what it is on record as holding. Gives the stream
-/// that this one replaces.
+/// Registers a worker, and reconciles the attempts that it says it holds with those on record. Returns
+/// the stream that this one replaces.
 pub fn greet(core: &mut Core, hello: &mut Hello, by: &Origin) -> Result<Option<StreamId>, Missing> {
     let Hello { id, stream, .. } = *hello;
     let mut running: Vec<Seq> = core.sessions.running_on(id).collect();
@@ -119,7 +119,7 @@ pub fn drain(core: &mut Core, id: WorkerId, stream: StreamId) {
     session(core, id, stream).into_iter().for_each(|session| session.is_draining = true);
 }
 
-/// Notes whether a stream has too much on its way to it to be given more.
+/// Notes whether a stream has too many unsent instructions to be given more.
 pub fn set_backed_up(core: &mut Core, id: WorkerId, stream: StreamId, is_backed_up: bool) {
     session(core, id, stream).into_iter().for_each(|session| session.is_backed_up = is_backed_up);
     core.sessions.freed.insert(id);
@@ -135,7 +135,8 @@ pub fn disconnect(core: &mut Core, id: WorkerId, stream: StreamId) {
     }
 }
 
-/// Renews the lease of a worker that has spoken. One that had run out comes back with no attempts.
+/// Renews the lease of a worker that has sent a message. One that had run out comes back with no
+/// attempts.
 pub fn hear(core: &mut Core, id: WorkerId, stream: StreamId) {
     let Some(session) = session(core, id, stream) else { return };
     session.silence = Duration::ZERO;

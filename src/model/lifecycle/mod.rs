@@ -1,6 +1,6 @@
 //! A task and every change that it can undergo. Its status is private to this module.
 //!
-//! - `waiting`: the gates before a run, and the commands that open, close and reopen a task.
+//! - `waiting`: what keeps a task from being queued, and releasing, cancelling and reopening it.
 //! - `running`: attempts, from the start to the outcome.
 //! - `relatives`: what a task notes of its dependencies and children.
 
@@ -91,12 +91,13 @@ impl Task {
         Task { seq, definition: Arc::new(definition), status, result, edit: Edit::None }
     }
 
-    /// Whether it has changed since it was last sealed.
+    /// Whether it has changes that no commit has taken yet.
     pub fn is_edited(&self) -> bool {
         self.edit != Edit::None
     }
 
-    /// Makes the changes so far one revision, if a caller could see them, and says whether it did.
+    /// Ends the edits of one commit. If a caller could see them, it raises the revision and returns
+    /// true.
     pub fn seal(&mut self) -> bool {
         let revised = std::mem::take(&mut self.edit) == Edit::Shown;
         self.status.revision += u64::from(revised);
@@ -235,7 +236,8 @@ impl Task {
         self.unique_key().filter(|_| !self.is_final())
     }
 
-    /// Whether a new leader must read it although it is waiting.
+    /// Whether it is waiting, and holds a unique key or its place in an ordered key. A new leader must
+    /// read such a task, unlike other waiting ones.
     pub fn is_waiting_holder(&self) -> bool {
         self.state() == State::Waiting && (self.status.keeps_place || self.unique_key().is_some())
     }
@@ -247,7 +249,7 @@ impl Task {
         }
     }
 
-    /// What the `result` column should become, if it is to change or was read.
+    /// Its result, if that was just set or was read with it.
     pub fn result_in_hand(&self) -> Option<&Payload> {
         self.result.as_ref()
     }

@@ -17,7 +17,7 @@ impl Task {
             return None;
         }
         match self.status.children.as_ref().map_or(0, |children| children.unsuccessful) {
-            // A held parent still takes children, so its failed ones are not yet the last word.
+            // A held parent still takes children, so it does not fail for them yet.
             count @ 1.. if !self.status.held => {
                 Some(format!("{count} of its children did not succeed"))
             }
@@ -55,7 +55,7 @@ impl Task {
         self.round().is_none_or(|round| child >= round.first)
     }
 
-    /// From here on, earlier children neither reach it nor fail it.
+    /// Starts a round of children. Earlier ones are no longer its input, and no longer fail it.
     pub fn begin_round(&mut self, round: Round, spawns: u32) {
         let children = self.edit().children.get_or_insert_default();
         (children.round, children.spawns, children.unsuccessful) = (Some(round), spawns, 0);
@@ -80,7 +80,7 @@ impl Task {
         }
     }
 
-    /// Takes in the present state of every dependency.
+    /// Works out afresh what it waits for, from the present state of every dependency.
     pub fn observe_dependencies(&mut self, states: &[(Seq, State)]) {
         let status = self.edit_hidden();
         status.awaited =
@@ -88,7 +88,7 @@ impl Task {
         status.dependency_failed = states.iter().any(|(_, state)| state.is_unsuccessful());
     }
 
-    /// Counts a child's move. `None` is before it was submitted, or after it was removed.
+    /// Counts a child's change of state. `None` is before it was submitted, or after it was removed.
     pub fn count_child(
         &mut self,
         child: Seq,

@@ -17,10 +17,10 @@ const ATTEMPTS_KEPT: usize = 20;
 #[derive(Clone, Copy, Default)]
 pub struct Circumstances {
     pub now: Now,
-    /// Random, from 0 to 1.
+    /// Random, from 0 to 1, for the jitter of a backoff.
     pub chance: f64,
     pub is_ordered: bool,
-    /// From asking its worker to stop an attempt until that ends regardless.
+    /// How long a worker has to stop an attempt before that ends regardless.
     pub stop_timeout: Duration,
 }
 
@@ -76,7 +76,7 @@ impl Task {
         }
     }
 
-    /// Makes room for more of the running attempt's log, and says where it starts.
+    /// Counts more bytes of the running attempt's log, and returns their offset.
     pub fn extend_log(&mut self, bytes: usize) -> u64 {
         let status = self.edit_hidden();
         status.has_log = true;
@@ -132,7 +132,7 @@ impl Task {
         match self.status.phase {
             Phase::Running(run) => run.deadline.map(Deadline::Steady),
             _ if self.is_final() => None,
-            // An earlier release left such a task waiting for its hold.
+            // Release 0.1.0 left a held task waiting after a dependency failed. It fails at once.
             _ if self.failed_relatives().is_some() => Some(Deadline::Steady(Time::default())),
             _ => {
                 self.due().into_iter().chain(self.status.expiry).min_by_key(|it| now.on_steady(*it))
@@ -168,7 +168,7 @@ impl Task {
         let Circumstances { now, chance, is_ordered, .. } = circumstances;
         let Phase::Running(Run { stop, .. }) = self.status.phase else { return };
         let retry = self.definition.placement.retry;
-        // With how long to wait, if the attempt is not to count as a failure.
+        // `free_wait` is set if the attempt does not count as a failure, and is how long to wait.
         let (mut failure, mut free_wait) = match outcome {
             Outcome::Success(result) => {
                 let end = self.close_attempt(None, now.wall);

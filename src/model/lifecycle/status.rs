@@ -55,7 +55,7 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Run {
     pub worker: WorkerId,
-    /// Of the leader that started it.
+    /// The random token of the leader that started it.
     pub token: u64,
     /// On the steady clock: when it times out or, once it has been asked to stop, ends regardless.
     pub deadline: Option<Time>,

@@ -1,4 +1,4 @@
-//! The gates before a run, and the commands that open, close and reopen a task.
+//! What keeps a task from being queued, and the commands that release, cancel and reopen it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,7 +18,8 @@ impl Task {
         self.is_pending() && self.status.expiry.is_some_and(|expiry| now.has_passed(expiry))
     }
 
-    /// Moves a waiting or queued task to where its gates now put it.
+    /// Moves a waiting or queued task to the state that its expiry, hold, delay and relatives now
+    /// call for.
     pub fn advance(&mut self, now: Now) {
         if !self.is_pending() {
             return;
@@ -35,7 +36,7 @@ impl Task {
             if was_queued {
                 self.edit().phase = Phase::Waiting;
             }
-            // What it waits for may be behind it in its own key.
+            // It gives up its place, since what it waits for may be behind it in the same ordered key.
             if self.status.keeps_place && self.awaits_relatives() {
                 self.edit_hidden().keeps_place = false;
             }
@@ -69,7 +70,7 @@ impl Task {
         }
     }
 
-    /// Makes a stand-in for a damaged task say so, whatever state it is counted in.
+    /// Makes this copy of a damaged task show as failed, whatever its stored state. It is not stored.
     pub fn show_as_damaged(&mut self, damage: Damage, now: Time) {
         self.end(Failure::permanent(damage.problem), self.ended().unwrap_or(now));
     }
@@ -110,7 +111,8 @@ impl Task {
         Arc::make_mut(&mut self.definition)
     }
 
-    /// Keeps the [`fingerprint`](crate::model::fingerprint) of its submit, which is about to be lost.
+    /// Keeps the [`fingerprint`](crate::model::fingerprint) of its submit, before its payload is
+    /// replaced.
     pub fn note_submitted_as(&mut self, fingerprint: u64) {
         self.redefine().submitted_as.get_or_insert(fingerprint);
     }

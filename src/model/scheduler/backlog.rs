@@ -18,10 +18,11 @@ use super::{
 };
 use crate::model::{Name, Time};
 
-/// How far one start moves a key of weight 1 back.
+/// Keys take turns by stride scheduling: a start moves its key back by this, divided by its weight.
 const STRIDE: u128 = 1 << 32;
 
-/// A key's place among the others: a virtual time that each start moves on, and then who came first.
+/// A key's place among the others: a virtual time that each start moves on, and a count that breaks
+/// ties.
 type Turn = (u128, u64);
 type Rank = (Reverse<i32>, Turn);
 
@@ -57,8 +58,8 @@ pub struct KeyLoad {
     pub running: u32,
     /// Running in the queues that are within this one.
     pub shared: u32,
-    /// Backing off, and keeping their place.
-    pub resting: u32,
+    /// Between two attempts, and keeping their place in an ordered key.
+    pub backing_off: u32,
 }
 
 #[derive(Debug, Default)]
@@ -66,7 +67,7 @@ struct Key {
     load: KeyLoad,
     /// Unset until it first has a task queued.
     turn: Option<Turn>,
-    /// Where it is in `ready`.
+    /// Its place in `Backlog::ready`, if it is there.
     rank: Option<Rank>,
     is_blocked: bool,
     by_kind: SmallMap<Name, ReadyQueue>,
@@ -95,7 +96,7 @@ fn age_bucket(entry: Entry) -> i64 {
 }
 
 impl Backlog {
-    /// `weight` gives the key's, which is asked only if it is new here.
+    /// Adds a task. `weight` gives its key's weight, and is called only if the key has no turn yet.
     pub fn enqueue(&mut self, kind: &Name, key: &Name, entry: Entry, weight: impl Fn() -> u32) {
         self.queued += 1;
         self.ages.entry(age_bucket(entry)).or_insert((entry.since, 0)).1 += 1;
@@ -200,7 +201,7 @@ impl Backlog {
         self.unblock(key);
     }
 
-    /// Says whether that changed anything.
+    /// Notes whether a kind lacks a free worker. Returns true if that is a change.
     pub fn set_starved(&mut self, kind: &Name, is_starved: bool) -> bool {
         let known = self.kinds.get_mut(kind).filter(|known| known.is_starved != is_starved);
         let Some(known) = known else { return false };

@@ -22,7 +22,7 @@ pub struct Dispatch {
     reserved: HashMap<WorkerId, usize>,
     /// The queues that have to wait for the next round.
     postponed: Vec<Name>,
-    /// Whether that round need wait for nothing.
+    /// Whether the next round can start something at once.
     pub has_more: bool,
 }
 
@@ -88,7 +88,7 @@ impl Scheduler {
         round
     }
 
-    /// The next start. Follow it with [`charge`](Self::charge) and the task's move, or with
+    /// The next start. Follow it with [`charge`](Self::charge) and start the task, or else with
     /// [`postpone`](Self::postpone).
     pub fn next(
         &mut self,
@@ -162,7 +162,8 @@ impl Scheduler {
         }
     }
 
-    /// Offers workers' free slots to as many starved queues as could fill them. Returns true if any was.
+    /// Offers workers' free slots to as many starved queues as could fill them. Returns true if
+    /// there may be more to start.
     fn feed_starved(&mut self, round: &Dispatch, sessions: &mut Sessions) -> bool {
         let mut has_fed = false;
         for id in std::mem::take(&mut sessions.freed) {

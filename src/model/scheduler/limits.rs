@@ -16,7 +16,7 @@ pub struct Limits<'a> {
     pub now: Time,
 }
 
-/// From when a limit allows a start, or else why time alone will not help.
+/// From when a limit allows a start, or else the reason why no such time is known.
 pub(super) type Opening = Result<Time, WaitReason>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,7 +89,7 @@ impl Limits<'_> {
 
     /// Whether the key is ordered, and one of its tasks runs or is about to run again.
     pub(super) fn is_key_taken(&self, queue: &Name, key: &Name) -> bool {
-        let is_taken = |load: KeyLoad| load.running + load.resting > 0;
+        let is_taken = |load: KeyLoad| load.running + load.backing_off > 0;
         self.is_ordered(queue, key) && is_taken(self.key_load(queue, key))
     }
 

@@ -5,7 +5,7 @@
 //! - `dispatch` takes queues in turn, and finds each start a worker.
 //!
 //! It is driven by events. A queue that cannot start anything is looked at again only when one of its
-//! tasks moves, its alarm rings, or what it waited for comes free, so idle ones cost nothing.
+//! tasks changes state, its alarm is due, or what it waited for comes free, so idle ones cost nothing.
 
 mod backlog;
 mod dispatch;
@@ -23,7 +23,8 @@ pub use ready_queue::Entry;
 use self::backlog::Backlog;
 use super::{Name, QueueSettings, Summary, Time};
 
-/// Queues, each by the count of starts at its latest, so that the one that has waited longest is first.
+/// Queues, sorted by the number of their latest start, so that the one that has waited longest is
+/// first.
 type InTurn = BTreeSet<(u64, Name)>;
 
 #[derive(Debug, Default)]
@@ -44,19 +45,20 @@ struct QueueState {
     within: Option<Name>,
     /// The queues that are within this one.
     members: HashSet<Name>,
-    /// Those of them, and itself, that wait for its limits, and those that wait for one of its keys'.
+    /// The queues that wait for its shared limits: members, or itself.
     waiters: InTurn,
+    /// For each key, the members that wait for this queue's limits on that key.
     key_waiters: HashMap<Name, HashSet<Name>>,
     turn: u64,
     is_active: bool,
-    /// Its earliest in `alarms`.
+    /// Its earliest entry in `Scheduler::alarms`.
     alarm: Option<Time>,
     /// How many more starts the last read-ahead was for.
     read_ahead: usize,
 }
 
 impl Scheduler {
-    /// Follows a task's move. `weight` gives its key's.
+    /// Applies a task's change of state. `weight` gives its key's weight.
     pub fn shift(
         &mut self,
         (queue, kind, key): (&Name, &Name, &Name),
@@ -71,8 +73,9 @@ impl Scheduler {
             return;
         }
         let running = |summary| i32::from(matches!(summary, Some(Summary::Running { .. })));
-        let resting = |summary| i32::from(matches!(summary, Some(Summary::Waiting { .. })));
-        let (started, rested) = (running(to) - running(from), resting(to) - resting(from));
+        let backing_off = |summary| i32::from(matches!(summary, Some(Summary::Waiting { .. })));
+        let (started, backed_off) =
+            (running(to) - running(from), backing_off(to) - backing_off(from));
 
         let QueueState { backlog, within, members, .. } = self.state(queue);
         let (within, has_members) = (within.clone(), !members.is_empty());
@@ -81,10 +84,10 @@ impl Scheduler {
             backlog.running = backlog.running.saturating_add_signed(started.into());
             backlog.count(key, |load| {
                 load.running = load.running.saturating_add_signed(started);
-                load.resting = load.resting.saturating_add_signed(rested);
+                load.backing_off = load.backing_off.saturating_add_signed(backed_off);
             })
         };
-        if started > 0 || rested > 0 {
+        if started > 0 || backed_off > 0 {
             count(backlog);
         }
         if let Some(Summary::Queued(entry)) = from {
@@ -93,7 +96,7 @@ impl Scheduler {
         if let Some(Summary::Queued(entry)) = to {
             backlog.enqueue(kind, key, entry, weight);
         }
-        if started.max(rested) == 0 && started.min(rested) < 0 {
+        if started.max(backed_off) == 0 && started.min(backed_off) < 0 {
             count(backlog);
         }
         self.activate(queue);

@@ -14,7 +14,7 @@ pub struct Entry {
     pub since: Time,
     pub seq: Seq,
     pub priority: i32,
-    /// Its payload has at most two to this power bytes.
+    /// The base-2 logarithm of its payload's size, rounded up.
     size: u8,
     pub keeps_place: bool,
 }
@@ -62,7 +62,7 @@ impl ReadyQueue {
         }
     }
 
-    /// Says whether it was here.
+    /// Returns false if the entry was not here.
     pub fn remove(&mut self, entry: Entry) -> bool {
         if let Some((first, length @ 2..)) = self.0.first_mut().filter(|(first, _)| *first == entry)
         {

@@ -9,10 +9,7 @@ use prost::Name;
 use prost_reflect::{DynamicMessage, ReflectMessage, Value};
 use serde_json::value::RawValue;
 
-use crate::proto::{JSON, Payload};
-
-/// From here on the API refuses a number in `payload.json`.
-const REFUSED: f64 = (1_u64 << 53) as f64;
+use crate::proto::{JSON, Payload, ROUNDED};
 
 /// Mends the payloads in `message`, which was read from `json`.
 pub(crate) fn keep_digits(message: &mut DynamicMessage, json: &[u8]) {
@@ -22,7 +19,7 @@ pub(crate) fn keep_digits(message: &mut DynamicMessage, json: &[u8]) {
     }
     let members: BTreeMap<String, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
     if descriptor.name() == Payload::NAME {
-        let is_allowed = |number: &str| number.parse().is_ok_and(|it: f64| it.abs() < REFUSED);
+        let is_allowed = |number: &str| number.parse().is_ok_and(|it: f64| it.abs() < ROUNDED);
         if let Some(written) = members.get("json").filter(|_| numbers(json).all(is_allowed)) {
             message.set_field_by_name("text", Value::String(written.get().into()));
             message.set_field_by_name("content_type", Value::String(JSON.into()));
@@ -69,4 +66,35 @@ fn is_rounded(number: &str) -> bool {
     }
     let is_short = number.len() <= f64::DIGITS as usize && !number.contains(['e', 'E']);
     !is_short && number.parse().is_ok_and(|it: f64| digits(&format!("{it:e}")) != digits(number))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        proto::{json::from_slice, payload::Body},
+        testing::fuzz_text,
+    };
+
+    #[test]
+    fn fuzzed_json_keeps_its_digits_or_its_value() {
+        let values =
+            [r#"{"a": [1234567890.123456789, true], "1\"e5": -1e-3}"#, "[0.1, 2E+2, false]"];
+        fuzz_text!(values, |text| {
+            let Ok(value) = serde_json::from_str::<&RawValue>(text) else { return };
+            let written: Vec<&str> = numbers(text.as_bytes()).collect();
+            assert!(written.iter().all(|number| serde_json::from_str::<&RawValue>(number).is_ok()));
+            let Ok(payload) = from_slice::<Payload>(format!(r#"{{"json": {text}}}"#).as_bytes())
+            else {
+                return;
+            };
+            let is_refused = |number: &&str| number.parse::<f64>().unwrap().abs() >= ROUNDED;
+            match payload.body {
+                Some(Body::Text(kept)) => assert_eq!(kept, value.get()),
+                _ => {
+                    assert!(written.iter().any(is_refused) || !written.into_iter().any(is_rounded))
+                }
+            }
+        });
+    }
 }

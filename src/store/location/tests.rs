@@ -126,3 +126,26 @@ fn a_password_is_read_whole_or_named_as_the_cause() {
     }
     assert!(refusal("postgres://db.example/app?password=a&hunter", &[]).contains("password"));
 }
+
+#[test]
+fn fuzzed_urls_are_read_or_refused_without_their_password() {
+    let endings = [
+        ":5432/app?sslmode=require&application_name=a&options[b]=c&ssl=true",
+        "/app?useSSL=true&ssl-mode=REQUIRED&charset=utf8mb4&password=a%2Fb",
+        "?mode=rwc",
+    ];
+    crate::testing::fuzz_text!(endings, |ending| {
+        // A parameter can name a file to read, so none may hold a path.
+        let (place, query) = ending.split_once('?').unwrap_or((ending, ""));
+        let query = query.replace('/', "").replace("%2F", "%2E").replace("%2f", "%2e");
+        for start in [POSTGRES, MYSQL, "sqlite://tasks.db"] {
+            let url = format!("{}{place}?{query}", start.trim_end_matches("/app"));
+            if let Err(error) = parse(&url, &[]) {
+                assert!(
+                    ending.contains("hunter") || !error.to_string().contains("hunter"),
+                    "{error}"
+                );
+            }
+        }
+    });
+}

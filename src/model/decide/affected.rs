@@ -10,10 +10,10 @@ use crate::model::{Core, Counts, Missing, Relation, Scope, Seq, Task, Time};
 
 /// How many tasks a command changed, or would.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
-    /// Of those that it named or matched.
+pub struct Affected {
+    /// Tasks that it named or matched.
     pub count: u64,
-    /// Other tasks, through those.
+    /// Other tasks that change with them.
     pub relatives: u64,
     /// Matches that it had to leave as they are.
     pub spared: u64,
@@ -30,7 +30,7 @@ pub struct Reached {
 }
 
 impl Reached {
-    /// Takes in a task that is cancelled, and so has its children cancelled.
+    /// Adds a cancelled task, and queues its children to be counted.
     pub fn add_cancelled(&mut self, task: &Task) {
         // A cascade that has reached it may already have finished them.
         let has_any = |counts: &&Counts| task.cancelled().is_some() || counts.unfinished() > 0;
@@ -48,7 +48,7 @@ impl Reached {
         }
     }
 
-    /// Goes through the pages, a budget's worth at a time.
+    /// Counts the relatives in the pages, as many as one commit allows.
     pub fn follow(&mut self, core: &mut Core, is_cancel: bool, scope: &Scope) -> Decision<()> {
         let (mut effort, mut lacking) = (0, Vec::new());
         while let Some(page) = self.pages.pop_if(|_| effort < BUDGET) {
@@ -63,7 +63,7 @@ impl Reached {
         if self.pages.is_empty() { Ok(()) } else { Err(halt) }
     }
 
-    /// Says how many tasks the page had.
+    /// Counts one page of relatives, and returns how many it had.
     fn look_at(
         &mut self,
         core: &mut Core,

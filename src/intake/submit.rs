@@ -9,24 +9,24 @@ use crate::model::{
 };
 
 /// What became of one item.
-pub enum Offer {
+pub enum Outcome {
     Stored,
     Refused(Refusal),
     NoRoom(Need),
 }
 
 /// Stores a draft, unless it finds no room or `is_behind` others that wait for the same.
-pub fn offer(
+pub fn try_submit(
     core: &mut Core,
     draft: &Result<Draft, Refusal>,
     by: &Origin,
     is_behind: IsBehind,
-) -> Result<Offer, Missing> {
+) -> Result<Outcome, Missing> {
     let draft = draft.clone().map_err(Stopped::from);
     match draft.and_then(|draft| submit::all(core, &mut vec![draft], by, Some(is_behind))) {
-        Ok(_) => Ok(Offer::Stored),
-        Err(Stopped::Full(full)) => Ok(Offer::NoRoom(full.need)),
-        Err(Stopped::Halted(Halt::Refused(refusal))) => Ok(Offer::Refused(refusal)),
+        Ok(_) => Ok(Outcome::Stored),
+        Err(Stopped::Full(full)) => Ok(Outcome::NoRoom(full.need)),
+        Err(Stopped::Halted(Halt::Refused(refusal))) => Ok(Outcome::Refused(refusal)),
         Err(Stopped::Halted(_)) => Err(Missing),
     }
 }
