@@ -68,7 +68,8 @@ struct Scrape {
     queries: [(&'static str, u64); 4],
     readings: Readings,
     watchers: (usize, usize),
-    /// The figures that belong to no queue say something of all, so a narrower token gets none.
+    /// Whether the token has all queues. Only then does it get the figures that belong to no one
+    /// queue.
     sees_all: bool,
 }
 

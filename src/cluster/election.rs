@@ -2,7 +2,8 @@
 //!
 //! The leader commits at least twice a second. Another node takes over once that leader has resigned, or
 //! after three seconds of successful reads that show no new commit. So neither an outage of the database
-//! nor a cut link between nodes deposes anybody. Being wrong here is safe: the fence has the last word.
+//! nor a cut link between nodes deposes anybody. Being wrong here is safe: the fence refuses a
+//! second leader.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},

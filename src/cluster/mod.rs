@@ -34,7 +34,7 @@ use crate::{engine::Node, model::Refusal};
 
 /// How long a call waits for there to be a leader, which is longer than a takeover takes.
 pub const LEADER_WAIT: Duration = Duration::from_secs(5);
-/// Likewise while the database is away.
+/// How long it waits while the database is away.
 const DATABASE_WAIT: Duration = Duration::from_secs(1);
 
 /// One node's view of the service.

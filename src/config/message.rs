@@ -28,7 +28,7 @@ pub(super) fn read<M: Name + Default>(value: &Value) -> Result<M> {
     read_beside(value, &[])
 }
 
-/// Likewise, from a table that may also hold the keys `others`.
+/// Reads a message from a table that may also hold the keys `others`.
 pub(super) fn read_beside<M: Name + Default>(value: &Value, others: &[&str]) -> Result<M> {
     let descriptor = DESCRIPTORS.get_message_by_name(&M::full_name());
     let json = message(value, &descriptor.expect("the message is declared in proto/"), others)?;

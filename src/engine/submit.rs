@@ -17,7 +17,8 @@ use crate::{
     },
 };
 
-/// The most of a stream that is in hand at once: tasks, and bytes beyond what each task takes anyway.
+/// How far a stream is read ahead of its answers: in tasks, and in bytes beyond each task's least
+/// weight.
 const WINDOW_TASKS: usize = 2_000;
 const WINDOW_BYTES: usize = 1 << 20;
 /// About what gRPC holds for a call that is waiting for its answer.
@@ -45,8 +46,8 @@ pub async fn batch(engine: &Engine, drafts: Vec<Draft>, by: Submitter) -> Result
 }
 
 /// Stores tasks in order, and answers each with its id and whether it was a duplicate. It reads no
-/// further while a queue is full. In and out, an outer error ends the stream and an inner one
-/// refuses one task.
+/// further while a queue is full. In both its input and its output, an outer error ends the stream
+/// and an inner one refuses one task.
 pub fn stream<S: Stream<Item = Result<Result<Draft>>>>(
     engine: &Engine,
     drafts: S,
@@ -56,7 +57,7 @@ pub fn stream<S: Stream<Item = Result<Result<Draft>>>>(
     try_stream! {
         let mut drafts = std::pin::pin!(drafts.fuse());
         let (mut window, mut size) = (Vec::new(), WINDOW_TASKS);
-        // What came in place of a draft, to be answered once those before it have been.
+        // An error that was read in place of a draft. It is answered after the drafts before it.
         let mut fault = None;
         loop {
             let mut bytes: usize = window.iter().map(Draft::weight).sum();

@@ -135,7 +135,7 @@ pub async fn summarize(
     Ok(Summary { total, group_count, groups: groups.into_iter().map(group).collect() })
 }
 
-/// Where the matches can be.
+/// The queues, kinds and states in which tasks may match, with their counts.
 async fn cells(engine: &Engine, filter: &Filter, scope: &Scope) -> Result<HashMap<IndexKey, Cell>> {
     let copy = |core: &Core| core.metadata.counts.iter().map(|(k, v)| (k.clone(), *v)).collect();
     let counts: Vec<((Name, Name), Counts)> = engine.inspect(copy).await?;

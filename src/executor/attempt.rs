@@ -1,4 +1,5 @@
-//! One attempt, shared by its handler, which makes news, and the stream, which reports it.
+//! One attempt, shared by its handler and the stream that reports on it. Its *news* is whatever has
+//! yet to be reported: progress, log text, a checkpoint and the outcome.
 
 use std::sync::{Arc, OnceLock};
 

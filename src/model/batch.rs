@@ -1,4 +1,4 @@
-//! What one commit stores and tells.
+//! What one commit stores, and what workers and watchers are then told.
 
 use std::sync::Arc;
 

@@ -28,7 +28,7 @@ pub struct Core {
     pub sessions: Sessions,
     pub cache: Cache,
     pub new_tags: NewTags,
-    /// The leader's own, for the tasks that no caller submits.
+    /// The kinds in the leader's own configuration, for the tasks that no caller submits.
     pub kinds: Arc<Kinds>,
     pub(super) scheduler: Scheduler,
     /// The task that holds each unique key.
@@ -54,7 +54,7 @@ pub struct Unfinished<'a> {
     pub unique: Option<UniqueKey>,
 }
 
-/// What tasks' moves still owe to their relatives.
+/// What must still follow from this batch's changes of state. [`Core::settle`] carries it out.
 #[derive(Default)]
 struct Unsettled {
     child_moves: Vec<ChildMove>,
@@ -248,7 +248,7 @@ impl Core {
         self.scheduler.shift(names, (from, to), weight);
     }
 
-    /// Follows the end of an attempt, or the asking for it.
+    /// Does what follows when an attempt ends, or is asked to stop.
     fn note_stop(&mut self, task: &Task, from: Summary, to: Summary) {
         let Summary::Running { worker, attempt, stop } = from else { return };
         let reason = match to {
@@ -334,7 +334,7 @@ impl Core {
         (slot.task, slot.payload) = (None, None);
     }
 
-    /// Has a task look at its gates again at the next settling.
+    /// Has the next [`settle`](Self::settle) check whether a task can be queued, or must fail.
     pub(super) fn advance_later(&mut self, seq: Seq) {
         self.unsettled.to_advance.push(seq);
     }
@@ -361,7 +361,7 @@ impl Core {
         }
     }
 
-    /// Counts children's moves in their parents, and gives those parents.
+    /// Counts children's changes of state in their parents, and returns those parents.
     pub(super) fn count_children(&mut self) -> Vec<Seq> {
         let (mut parents, now) = (Vec::new(), self.now.wall);
         for ChildMove { parent, child, states, started } in
@@ -384,7 +384,7 @@ impl Core {
         let payload = (self.describe)(&shown, self.now);
         let spec = Spec { kind: finished.spec().on_finish.as_str().into(), ..Spec::default() };
         let Draft { spec, .. } = Draft { spec, ..Draft::default() }.identified();
-        // The promise was made when the queue existed, so it outweighs a deletion since.
+        // The queue existed when `on_finish` was accepted, so it is made again if it was deleted.
         if !self.metadata.queues.contains_key(&placement.queue) {
             self.metadata.queues.open(placement.queue.clone());
         }

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::{Change, Definition, Head, Seq, Tag};
 
-/// So few are not worth keeping back, and so many are enough.
+/// Fewer tags than `FEW` are stored at once. More are kept back, until there are `ENOUGH`.
 const FEW: usize = 16;
 const ENOUGH: usize = 32_000;
 

@@ -1,4 +1,4 @@
-//! The rows that a batch's changes come to.
+//! Turns a batch's changes into rows.
 
 use super::{
     entities::{alias, log, tag, task_spec, task_status},
@@ -18,7 +18,7 @@ pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
         removed.clone().filter(move |it| wanted(&it.task)).map(|it| [it.task.seq.0])
     };
     let (spec, status) = (|it| rows::spec(it, charset), |it| rows::status(it, charset, now));
-    // Whether its result is to change, and not only at hand.
+    // Whether its result has changed, and was not merely read with it.
     let has_result = |it: &&Change| it.task.result_in_hand().is_some() && it.revised;
     let aliases = batch.aliases.iter().map(|it| alias::Model {
         id: it.id.to_string(),

@@ -4,8 +4,9 @@
 //! leader last wrote. So the database refuses a leader that was deposed, and one whose database has gone
 //! back to a copy, whatever has been committed there since.
 //!
-//! Small edits of the metadata ride in that row, and are compacted into their table now and then. So no
-//! row is updated commit after commit, which one old snapshot would make ever slower on PostgreSQL.
+//! Small edits of the metadata are stored in that row, and are compacted into their table now and
+//! then. So no row is updated commit after commit, which one old snapshot would make ever slower on
+//! PostgreSQL.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -92,7 +93,7 @@ impl CommitHeader {
     }
 
     fn read((number, token, format, record): (i64, i64, i64, Vec<u8>)) -> CommitHeader {
-        // Of a damaged one, assume whatever costs only time.
+        // For a damaged record, assume the values that are always safe, though slower.
         let careful = || records::Commit {
             waiting_holders: 1 << 32,
             has_aliases: true,

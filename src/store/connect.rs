@@ -29,12 +29,13 @@ use super::{
     rows::Charset,
 };
 
-/// Connections for callers' reads, and for the leader's, which no number of those may hold up.
+/// Connections for callers' reads. The leader's loads have their own, so callers cannot hold them up.
 const READERS: u32 = 6;
 const LOADERS: u32 = 4;
 
-/// Every query has one right plan, and a plan made while a table was empty is kept. They are given at
-/// login, so that a pooler can never pass them on to another client.
+/// PostgreSQL's planner settings. They force the one right plan of each query, since a plan that
+/// was made while a table was empty would otherwise be kept. They are given at login, so that a
+/// pooler can never pass them on to another client.
 const PLANNER: [(&str, &str); 7] = [
     ("enable_seqscan", "off"),
     ("enable_hashjoin", "off"),

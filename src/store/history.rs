@@ -58,7 +58,7 @@ impl Edits {
 }
 
 impl Db {
-    /// What those of these slots hold that are in use.
+    /// The periods in these slots. An empty slot is left out.
     pub async fn periods(&self, slots: &[i64]) -> Result<Vec<(i64, Period)>> {
         let among = self.among(history::Column::Slot, slots.iter().copied());
         let rows = history::Entity::find().filter(among).all(self).await?;

@@ -72,7 +72,7 @@ impl InboxLock {
         ids: &[i64],
         most_bytes: usize,
     ) -> Result<(InboxLock, Vec<(i64, Option<Vec<u8>>)>)> {
-        // The limits are so that a frozen node lets go.
+        // The time limits free the rows if this node freezes.
         let limit = if store.backend() == DbBackend::MySql { MYSQL_LIMIT } else { POSTGRES_LIMIT };
         let bytes = store.inbox_task_bytes();
         let task =

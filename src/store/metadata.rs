@@ -24,7 +24,7 @@ use crate::model::{
 
 const COUNTS: u32 = 2;
 
-/// Each with its number in the store, which never changes.
+/// The metadata's tables, each with its number in the store, which never changes.
 fn tables(metadata: &mut Metadata) -> [(u32, &mut dyn Entries); 13] {
     [
         (1, &mut metadata.keys),
@@ -173,7 +173,7 @@ impl Db {
             .map(|it| Edit { name: it.name.into(), record: Some(it.record.into()) });
         for Edit { name, record } in entries.chain(edits.iter().cloned()) {
             let name = records::Name::decode(name).unwrap_or_default();
-            // One of a later format's tables is skipped.
+            // An entry of a table that only a later format knows is skipped.
             let table = tables(&mut all).into_iter().find(|(number, _)| *number == name.table);
             if table
                 .is_some_and(|(_, table)| table.restore(&name, record.map(Into::into)).is_none())
@@ -187,7 +187,8 @@ impl Db {
                 Some(queue) => all.queues.restore(row.name.into(), queue),
                 None => {
                     tracing::error!(queue = row.name, "its settings are damaged, so it is paused");
-                    // Nothing may run past its limits, or be pruned before its time.
+                    // A damaged queue is paused and keeps its retention, so that no task breaks a
+                    // limit or is pruned early.
                     let retention = row.retention.map(|nanos| Duration::from_nanos(nanos as u64));
                     all.queues.open(row.name.into()).configured.settings =
                         QueueSettings { paused: Some(true), retention, ..QueueSettings::default() };

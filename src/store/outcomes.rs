@@ -1,5 +1,5 @@
-//! Reads how tasks stand from their status's columns alone, which is several times quicker than
-//! reading the tasks.
+//! Reads tasks' states and failures from the status table's columns alone, which is several times
+//! quicker than reading the tasks.
 
 use sea_orm::{
     EntityTrait, QueryFilter, QuerySelect,

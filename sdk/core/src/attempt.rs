@@ -43,7 +43,7 @@ pub enum Outcome {
 
 /// It keeps its slot until it is [finished](Self::finish) or dropped.
 pub struct Attempt {
-    /// Tells it from every other in this process.
+    /// A number that no other attempt in this process has.
     pub serial: u64,
     /// Its task's id, kind, key and so on, and `progress` and `write_log`.
     pub context: Context,

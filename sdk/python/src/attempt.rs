@@ -25,7 +25,7 @@ const PAGE_BYTES: usize = 256 << 10;
 pub enum Reply {
     Now(String),
     Later(BoxFuture<'static, Result<String>>),
-    /// The attempt is to end so.
+    /// The attempt is to end with this outcome.
     End(Outcome),
 }
 

@@ -33,7 +33,7 @@ pub struct Submission {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// One task, answered with how it stands.
+    /// One task. The answer has its state at the end of the commit.
     One,
     /// All or none.
     Batch,
@@ -62,7 +62,7 @@ pub struct Admission {
     lacking: Vec<(Submission, bool)>,
     /// Waiting for the next batch.
     later: Vec<Submission>,
-    /// By queue and key. The empty key's wait for the queue itself.
+    /// By queue and key. Those under the empty key wait for the queue's own capacity.
     waiting: BTreeMap<(Name, Name), VecDeque<Waiter>>,
     /// No waiter's deadline is earlier.
     next_deadline: Option<Instant>,
@@ -84,7 +84,7 @@ impl Admission {
         !self.fresh.is_empty() && self.bytes < BYTES_PER_COMMIT
     }
 
-    /// Whether the first of those that wait for any room now has it.
+    /// Whether any queue or key now has room for its first waiter.
     pub fn can_move(&self, core: &Core) -> bool {
         self.waiting.values().any(|all| all.front().is_some_and(|first| first.can_move(core)))
     }
@@ -177,7 +177,7 @@ impl Admission {
             Ok(answers) => Ok(answers),
             Err(Stopped::Halted(Halt::Refused(refusal))) => Err(refusal),
             Err(Stopped::Halted(_)) => {
-                // It has taken none of the commit, and so leaves that to others.
+                // It stored nothing, so its bytes do not count against this commit.
                 self.bytes = self.bytes.saturating_sub(submission.share.bytes());
                 return self.lacking.push((submission, has_waited));
             }

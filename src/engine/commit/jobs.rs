@@ -38,12 +38,12 @@ pub struct Job {
 }
 
 impl Job {
-    /// One that nobody waits for.
+    /// A job whose answer nobody waits for.
     pub fn new(mut decision: impl FnMut(&mut Core) -> Decision<()> + Send + 'static) -> Job {
         Job::of(Box::new(move |core| decision(core).map(|()| None)))
     }
 
-    /// One that needs no rows.
+    /// A job that needs no rows, and so cannot halt.
     pub fn simple(mut change: impl FnMut(&mut Core) + Send + 'static) -> Job {
         Job::new(move |core| {
             change(core);
@@ -80,7 +80,7 @@ impl Job {
     }
 }
 
-/// What the open batch owes, and holds until it is durable.
+/// The replies to send, and the shares of memory to free, once the open batch is durable.
 #[derive(Default)]
 pub struct Owed {
     pub replies: Vec<Reply>,

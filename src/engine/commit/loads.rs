@@ -16,11 +16,11 @@ pub const DEEP: u32 = 3;
 pub struct Loads {
     db: Db,
     running: JoinSet<(Arc<Wants>, Result<Found>)>,
-    /// What each is for, and the batch since which that has been wanted.
+    /// What each load under way fetches, and the batch in which that was first wanted.
     wants: Vec<(Arc<Wants>, u64)>,
-    /// Likewise for the wants that have to wait for one of them to end.
+    /// The first batch to want rows that must wait for one of those loads to end.
     waiting_since: Option<u64>,
-    /// How many loads in a row there have been cascades at.
+    /// How many loads in a row have begun while a cascade was unfinished.
     cascade_loads: u32,
 }
 

@@ -126,7 +126,7 @@ impl CommitLoop {
     }
 
     pub async fn run(mut self) {
-        // A panic costs the term, like a failed commit, and not the service.
+        // A panic ends the term, as a failed commit does, and not the process.
         let cause = match AssertUnwindSafe(self.serve()).catch_unwind().await {
             Ok(Ok(())) => Refusal::ShuttingDown,
             Ok(Err(refusal)) => refusal,
@@ -295,7 +295,7 @@ impl CommitLoop {
         let is_news = std::mem::replace(&mut self.leadership, leadership.clone()) != leadership;
         let is_needed = match node.store.is_shared() {
             true => is_news || self.writing.sent.elapsed() >= HEARTBEAT,
-            // After a failure, to find out whether it has passed.
+            // After a failed commit, it tries one now and then to see whether the database is back.
             false => !self.engine.has_committed.is_cancelled() && self.ticks >= TICKS_PER_SWEEP,
         };
         if is_needed || !batch.is_empty() || !edits.is_empty() {
@@ -311,7 +311,7 @@ impl CommitLoop {
             self.writing.sent + if is_shared { SURE_FOR } else { limits::DURATION };
     }
 
-    /// Lets everyone know of a batch that is durable.
+    /// Sends a durable batch's replies and instructions, and tells watchers of its changes.
     fn publish(&mut self, sealed: Sealed, was_written: bool) {
         let Sealed { number, batch, now, instructions, answers, .. } = sealed;
         for (worker, stream) in self.engine.streams.send(instructions, &self.engine.node.clock) {

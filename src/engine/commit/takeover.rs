@@ -24,7 +24,8 @@ pub async fn take_over(
         let now = clock::after(writer.last().now, node.clock.now());
         joined(&mut writer.commit(Commit { now, head: last.head, ..Commit::default() })).await
     };
-    // On SQLite the file's lock is the lead, so a disk that is full does not stop it from reading.
+    // On SQLite the file's lock makes it the leader. It writes nothing here, so it can read on a
+    // full disk.
     if node.store.is_shared() {
         writer = heartbeat(writer).await?;
     }

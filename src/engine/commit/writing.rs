@@ -27,10 +27,10 @@ pub struct Sealed {
 }
 
 pub struct Writing {
-    /// Unset while it is at work.
+    /// Unset while a write is under way.
     writer: Option<Writer>,
     work: Option<JoinHandle<Result<Writer>>>,
-    /// What that work is to make durable, if anything.
+    /// The batch that the write under way will make durable, if it has one.
     pub sealed: Option<Sealed>,
     /// When the latest commit was sent.
     pub sent: Instant,

@@ -42,7 +42,7 @@ pub struct Message {
     pub drain: bool,
 }
 
-/// Takes a worker on. The first instructions come at once, and then at least every `heartbeat`.
+/// Serves a worker's stream. The first instructions come at once, and then at least every `heartbeat`.
 pub async fn serve(
     engine: &Engine,
     mut hello: Hello,
@@ -55,7 +55,7 @@ pub async fn serve(
     let origin = by.clone();
     let greet = move |core: &mut Core| Ok(workers::greet(core, &mut hello, &origin)?);
     send(engine, &connection, Job::answering(greet, |replaced, _| replaced, greeted));
-    // Spawned, so that a caller who leaves during the hello is still seen off.
+    // Spawned, so that a caller who leaves during the hello is still recorded as disconnected.
     tokio::spawn(async move {
         let end = listen(&own, &link, messages, by).await;
         let (Connection { worker, stream, .. }, (left, leaving)) = (&*link, oneshot::channel());
@@ -88,7 +88,7 @@ async fn listen(
 ) -> Result<()> {
     let (worker, stream) = (connection.worker, connection.stream);
     let (mut pacer, mut is_draining) = (Pacer::default(), false);
-    // What it will be told of the outcomes that it has sent since it last kept up with its replies.
+    // Bytes of the answers to outcomes that it has sent while not reading its replies.
     let mut owed = 0;
     let mut ended = std::pin::pin!(engine.ended.cancelled());
     loop {

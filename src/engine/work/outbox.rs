@@ -12,7 +12,7 @@ use crate::{
 /// Leaves room in a reply for one more assignment of the largest size.
 const RESPONSE_BYTES: usize = limits::REPLY_BYTES / 2;
 
-/// With when a rate limit lets it start.
+/// An instruction and, under a rate limit, the time before which it must not be sent.
 pub type Timed = (Option<Instant>, Instruction);
 
 pub fn weight(instruction: &Instruction) -> usize {

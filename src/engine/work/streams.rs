@@ -15,7 +15,7 @@ use crate::{
     model::{Instruction, Refusal, StreamId, WorkerId},
 };
 
-/// A worker that has this much on its way to it is given no more.
+/// A worker that has this many bytes of unsent instructions is given no more.
 const BACKED_UP_BYTES: usize = 16 << 20;
 
 /// Some instructions or, with none, the stream's orderly end.
@@ -36,7 +36,7 @@ impl Connection {
         self.unsent.load(Relaxed) > BACKED_UP_BYTES
     }
 
-    /// Says whether it was backed up until now.
+    /// Counts instructions as taken by the worker. Returns true if it was backed up until now.
     pub fn note_sent(&self, weight: usize) -> bool {
         self.unsent.fetch_sub(weight, Relaxed) > BACKED_UP_BYTES
     }

@@ -6,7 +6,7 @@ use std::{fs, os::unix::ffi::OsStrExt, path::Path};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// How often to look again for what the killed had just started.
+/// How often to look again, for processes that the killed ones had just started.
 const ROUNDS: usize = 10;
 
 /// The processes whose `$TASKYARD_FILES` is within `folder`.

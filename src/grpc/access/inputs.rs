@@ -23,7 +23,8 @@ fn out_of_reach() -> Refusal {
 }
 
 impl Caller {
-    /// Holds a caller that may only work to the inputs of the tasks that it runs.
+    /// Lets a caller whose only role is `work` read a task only if that is an input of one that it
+    /// runs.
     pub async fn check_input(&self, engine: &Engine, id: &str) -> Result<(), Refusal> {
         if id == HIDDEN {
             return Err(out_of_reach());
@@ -38,8 +39,8 @@ impl Caller {
         }
     }
 
-    /// Likewise for a listing, which must be of such a task's children. No worker is given only some
-    /// of those, since its task would succeed on part of its input.
+    /// The same check for a listing, which must be of such a task's children. No worker is given
+    /// only some of those, since its task would succeed on part of its input.
     pub async fn check_listing(&self, engine: &Engine, filter: &Filter) -> Result<(), Refusal> {
         let may_miss_some = self.has(Role::Work) && self.scope.queues.is_some();
         if !self.reads_only_inputs() && !may_miss_some {

@@ -39,7 +39,7 @@ pub struct Caller {
     pub may_release: bool,
     /// It is the server's own executor.
     pub is_embedded: bool,
-    /// Of its secret. Its share links are signed with this too, and so die with it.
+    /// A hash of its secret. Its share links are signed with this too, and so die with it.
     fingerprint: [u8; 32],
 }
 

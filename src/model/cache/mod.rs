@@ -5,7 +5,7 @@
 //!
 //! - What is here is newer than the database, so a load never replaces it.
 //! - Whatever a batch has used stays until the engine says that no load can be older than it.
-//! - A task is given out only with all its ancestors, since its moves are counted in them.
+//! - A task is given out only with all its ancestors, since they count their children's states.
 
 mod eviction;
 mod relatives;
@@ -111,7 +111,8 @@ impl Cache {
         self.ages.batch()
     }
 
-    /// Says whether a task exists. If so, [`get`](Self::get) has it and all its ancestors.
+    /// Returns whether a task exists, or else asks for it to be loaded. If it does,
+    /// [`get`](Self::get) has it and all its ancestors.
     pub fn require(&mut self, seq: Seq) -> Result<bool, Missing> {
         let (batch, mut path, mut next, mut exists) = (self.batch(), Vec::new(), Some(seq), None);
         while let Some(seq) = next {
@@ -235,7 +236,7 @@ impl Cache {
         for id in wants.ids.iter().filter(|id| !self.ids.contains_key(*id)).collect::<Vec<_>>() {
             self.name(id.clone(), ids.get(id).copied());
         }
-        // They will be required in their turn, which would be a load for each.
+        // Their parents will be required next, so ask for them all now rather than in a load each.
         let wanted = wants.tasks.iter().chain(&wants.payloads);
         let parents = wanted.filter_map(|seq| self.slots[seq].task.as_ref()?.definition.parent);
         self.wants.tasks.extend(parents.filter(|parent| !self.slots.contains_key(parent)));

@@ -38,7 +38,8 @@ pub(super) struct Relatives([List; 3]);
 struct List {
     /// Those that were loaded, and those that were added since.
     seqs: BTreeSet<Seq>,
-    /// Where that is all of them: after each range's start, up to and with its end.
+    /// The ranges of numbers in which `seqs` is complete. Each leaves out its start and includes
+    /// its end.
     complete: Vec<Range<Seq>>,
 }
 

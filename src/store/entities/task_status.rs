@@ -9,7 +9,7 @@ pub struct Model {
     pub seq: i64,
     /// Its state, queue and kind.
     pub index_key: i64,
-    /// When time alone will change it or, once it has finished, since when it has been at rest.
+    /// When its next delay, expiry or timeout runs out or, once it has finished, when it last changed.
     pub index_time: Option<i64>,
     /// 1 if it may yet run, so that its dependencies must be kept.
     pub needs_inputs: i64,

@@ -1,4 +1,4 @@
-//! The records of how a task has fared.
+//! The records of a task's status.
 
 use super::{self as r, Recorded, optional};
 use crate::model::{

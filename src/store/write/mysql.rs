@@ -72,7 +72,7 @@ fn add_statement(packet: &mut String, rows: &Rows, rest: &mut Range<usize>) {
         }
     }
     packet.pop();
-    // It would join given rows through a temporary table, so an update is an insert of duplicates.
+    // An update is written as ON DUPLICATE KEY UPDATE, since a join would need a temporary table.
     if *action != Action::Insert {
         *packet += " ON DUPLICATE KEY UPDATE ";
         *packet += &rows.assignments(|_, name| match names.contains(&name) {

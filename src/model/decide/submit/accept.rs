@@ -97,7 +97,7 @@ fn resolve(core: &mut Core, definition: &mut Definition, new: &HashMap<Name, (Se
     dependencies.dedup();
 }
 
-/// Tells the parents and dependencies of new tasks of them.
+/// Records new tasks in their parents and their dependencies.
 fn link(core: &mut Core, new: Vec<Seq>) {
     let mut parents = HashSet::default();
     for seq in new {

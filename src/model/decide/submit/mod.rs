@@ -16,7 +16,7 @@ use crate::model::{
 
 pub struct Accepted {
     pub seq: Seq,
-    /// Another than the draft's, if a unique key absorbed it.
+    /// The task's id. It differs from the draft's if a unique key absorbed the submit.
     pub id: Name,
     /// No task was made.
     pub duplicate: bool,
@@ -67,7 +67,8 @@ pub fn look_up<'a>(
     outcome
 }
 
-/// Stores all the drafts, and takes them, or none. Without `is_behind` no capacity applies.
+/// Stores all the drafts, taking them out of the list, or none. Without `is_behind` no capacity
+/// applies.
 pub fn all(
     core: &mut Core,
     drafts: &mut Vec<Draft>,
@@ -78,8 +79,8 @@ pub fn all(
     Ok(accept(core, drafts.drain(..).zip(plans), by))
 }
 
-/// Answers drafts one by one, and takes them, until one finds no room or lacks rows, or enough is done
-/// for one commit. It stops without an answer only if that is the first.
+/// Answers drafts one by one, taking each out of the list, until one finds no room or lacks rows, or
+/// the commit is full. It returns an error only if that happens to the first.
 pub fn each(
     core: &mut Core,
     drafts: &mut Vec<Draft>,
@@ -208,7 +209,7 @@ fn plan(
             Some(&holder) => core.cache.task(holder)?,
             None => None,
         };
-        // One that has expired would take this submit down with it.
+        // A holder that has expired is about to fail, so it must not absorb this submit.
         let holder = holder.filter(|holder| !holder.has_expired(core.now));
         if let Some(holder) = holder.as_ref().filter(|_| unique.replace) {
             super::update::require_fingerprint(core, holder)?;
