@@ -23,7 +23,7 @@ export async function validate(schema: Schema, value: unknown): Promise<unknown>
   const verdict = await schema["~standard"].validate(value);
   if (!verdict.issues) return verdict.value;
   if (value === null) {
-    // No input travels as null.
+    // An absent input arrives as null, but a schema may expect undefined.
     const absent = await schema["~standard"].validate(undefined);
     if (!absent.issues) return absent.value;
   }

@@ -92,7 +92,7 @@ function update(old, node) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    // That one belongs to an action that is under way.
+    // `aria-busy` is set by an action that is under way, not by drawing, so it stays.
     if (!node.hasAttribute(name) && name !== "aria-busy") old.removeAttribute(name);
   }
   for (const { name, value } of node.attributes) {

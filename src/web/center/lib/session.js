@@ -15,7 +15,7 @@ const TOKEN = `taskyard.token${SUFFIX}`;
  */
 const MARK = `taskyard.session${SUFFIX}`;
 
-/** Says "refused" when the token is, and "connection" when `isOnline` changes. */
+/** Fires "refused" when the token is refused, and "connection" when `isOnline` changes. */
 export const session = Object.assign(new EventTarget(), {
   isOnline: true,
   /** @type {Caller} */

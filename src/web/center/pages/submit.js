@@ -15,7 +15,7 @@ import { checkbox, field, form, grid, payloadField } from "../parts/forms.js";
 /** @import { Page, TaskSpec } from "../lib/types.js" */
 /** @import { Values } from "../parts/forms.js" */
 
-/** A full queue that makes callers wait refuses just before this many milliseconds. */
+/** A submit's deadline in milliseconds. It ends the wait for room in a full queue. */
 const TIMEOUT = 5000;
 
 /** @param {Page} page */

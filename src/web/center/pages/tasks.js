@@ -102,7 +102,7 @@ function list(scope, root, filter, recount) {
     refresh();
   }
   /**
-   * A held row that has left the page must still tell the truth.
+   * Reads the task of a row that is kept in place though the listing no longer has it.
    * @param {Task} old
    */
   const lookUp = ({ id }) =>

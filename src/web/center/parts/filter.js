@@ -36,7 +36,7 @@ export function knownNames(scope) {
 }
 
 /**
- * Converts a time, or leaves what is none for `readFilter` to refuse.
+ * Converts a time. Text that is not a time is left for `readFilter` to refuse.
  * @param {string} text
  * @param {(time: string) => string} convert
  */
