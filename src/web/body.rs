@@ -1,16 +1,25 @@
-//! Reads a request's body, within limits on its size, its time and the memory of all together.
+//! Reads and sends bodies, within limits on their size, their time and the memory of all together.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use axum::body::Body;
-use futures::TryStreamExt;
-use http::StatusCode;
+use async_stream::try_stream;
+use axum::{body::Body, response::Response};
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+use http::{HeaderName, StatusCode, header::CONTENT_LENGTH};
 use http_body::Body as _;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
-use super::error::{HttpError, invalid, refusal};
+use super::{
+    error::{HttpError, invalid, refusal},
+    peer::Peer,
+};
 use crate::budget::{self, Share};
+
+/// Asks a proxy such as nginx to pass on each message of a stream as it comes.
+pub(super) const UNBUFFERED: (HeaderName, &str) =
+    (HeaderName::from_static("x-accel-buffering"), "no");
 
 /// How long a body may take to arrive.
 const BODY_TIME: Duration = Duration::from_secs(60);
@@ -47,4 +56,25 @@ pub(super) fn check_size(bytes: usize, limit: usize) -> Result<(), HttpError> {
         return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, status));
     }
     Ok(())
+}
+
+/// Counts each chunk of a reply against the budget, and reads the next only once that one has been written.
+pub(super) fn paced(
+    chunks: impl Stream<Item = Result<Bytes, Status>>,
+    peer: Arc<Peer>,
+) -> impl Stream<Item = Result<Bytes, Status>> {
+    try_stream! {
+        for await chunk in chunks {
+            let (chunk, written) = peer.hold(chunk?)?;
+            yield chunk;
+            if let Some(written) = written {
+                let _ = written.await;
+            }
+        }
+    }
+}
+
+pub(super) fn replace(mut response: Response, body: impl Into<Body>) -> Response {
+    response.headers_mut().remove(CONTENT_LENGTH);
+    response.map(|_| body.into())
 }

@@ -1,8 +1,8 @@
-//! Makes any gRPC call from JSON, knowing the API only through its descriptors.
+//! Makes any gRPC call from JSON or protobuf, knowing the API only through its descriptors.
 
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, uri::PathAndQuery};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor};
@@ -46,20 +46,23 @@ impl Bridge {
         Bridge { grpc, shutdown, large_parse: Arc::default() }
     }
 
-    /// Turns a method's request from JSON into protobuf.
+    /// Turns a method's request into protobuf.
     pub(super) async fn encode(
         &self,
         method: &MethodDescriptor,
-        json: Bytes,
-    ) -> Result<Vec<u8>, Status> {
+        format: Format,
+        request: Bytes,
+    ) -> Result<Bytes, Status> {
         let input = method.input();
-        if json.len() <= SMALL_BYTES {
-            return to_protobuf(input, &json);
+        match format {
+            Format::Protobuf => return Ok(request),
+            Format::Json if request.len() <= SMALL_BYTES => return to_protobuf(input, &request),
+            Format::Json => {}
         }
         let turn = self.large_parse.clone().lock_owned().await;
         let parse = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            to_protobuf(input, &json)
+            to_protobuf(input, &request)
         });
         parse.await.map_err(|error| Status::internal(error.to_string()))?
     }
@@ -69,37 +72,55 @@ impl Bridge {
         &self,
         method: &MethodDescriptor,
         headers: &HeaderMap,
-        message: Vec<u8>,
-    ) -> Result<Streaming<String>, Status> {
+        message: Bytes,
+    ) -> Result<Streaming<Bytes>, Status> {
         let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
         let path = PathAndQuery::try_from(path).expect("protobuf names are valid in a path");
         let mut grpc = Grpc::new(self.grpc.clone()).max_decoding_message_size(limits::REPLY_BYTES);
         grpc.ready().await.map_err(Status::from_error)?;
         let request = on_behalf_of(headers, message);
-        Ok(grpc.server_streaming(request, path, JsonReplies(method.output())).await?.into_inner())
+        Ok(grpc.server_streaming(request, path, Encoded).await?.into_inner())
     }
+}
+
+/// How a caller writes its messages.
+#[derive(Clone, Copy)]
+pub(super) enum Format {
+    Json,
+    Protobuf,
 }
 
 /// How a method can be reached over HTTP.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Way {
     Post,
-    WebSocket,
+    /// A WebSocket, or a Connect stream.
+    Stream,
+}
+
+pub(super) fn method(service: &str, name: &str) -> Option<MethodDescriptor> {
+    DESCRIPTORS.get_service_by_name(service)?.methods().find(|method| method.name() == name)
 }
 
 /// Finds a method. If it cannot be reached this way, the error says how it can.
 pub(super) fn find(service: &str, name: &str, way: Way) -> Result<MethodDescriptor, Status> {
-    let method = DESCRIPTORS
-        .get_service_by_name(service)
-        .and_then(|service| service.methods().find(|method| method.name() == name))
+    let method = method(service, name)
         .ok_or_else(|| Status::not_found(format!("there is no method {service}/{name}")))?;
-    let advice = match (method.is_client_streaming(), method.is_server_streaming(), way) {
-        (true, ..) => "takes a stream of requests; call it over gRPC".into(),
-        (_, true, Way::Post) => format!("streams; open a WebSocket at /ws/{service}/{name}"),
-        (_, false, Way::WebSocket) => format!("does not stream; POST to /{service}/{name}"),
+    check_takes_one_request(&method)?;
+    let advice = match (method.is_server_streaming(), way) {
+        (true, Way::Post) => format!("streams; open a WebSocket at /ws/{service}/{name}"),
+        (false, Way::Stream) => format!("does not stream; POST to /{service}/{name}"),
         _ => return Ok(method),
     };
     Err(invalid(format!("{name} {advice}")))
+}
+
+pub(super) fn check_takes_one_request(method: &MethodDescriptor) -> Result<(), Status> {
+    if method.is_client_streaming() {
+        let name = method.name();
+        return Err(invalid(format!("{name} takes a stream of requests; call it over gRPC")));
+    }
+    Ok(())
 }
 
 /// A gRPC request with the credentials, trace and deadline of an HTTP one.
@@ -113,10 +134,17 @@ pub(super) fn on_behalf_of<M>(headers: &HeaderMap, message: M) -> tonic::Request
     tonic::Request::from_parts(MetadataMap::from_headers(forwarded), Default::default(), message)
 }
 
-fn to_protobuf(descriptor: MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, Status> {
+/// Turns a method's reply from protobuf into JSON.
+pub(super) fn to_json(method: &MethodDescriptor, reply: Bytes) -> Result<String, Status> {
+    let reply = DynamicMessage::decode(method.output(), reply)
+        .map_err(|error| Status::internal(error.to_string()))?;
+    serde_json::to_string(&reply).map_err(|error| Status::internal(error.to_string()))
+}
+
+fn to_protobuf(descriptor: MessageDescriptor, json: &[u8]) -> Result<Bytes, Status> {
     let json = without_mark(json);
     if json.trim_ascii().is_empty() {
-        return Ok(Vec::new());
+        return Ok(Bytes::new());
     }
     check_shape(json)?;
     let mut reader = serde_json::Deserializer::from_slice(json);
@@ -126,7 +154,7 @@ fn to_protobuf(descriptor: MessageDescriptor, json: &[u8]) -> Result<Vec<u8>, St
     match parsed.and_then(|message| reader.end().map(|()| message)) {
         Ok(mut message) => {
             keep_digits(&mut message, json);
-            Ok(message.encode_to_vec())
+            Ok(message.encode_to_vec().into())
         }
         Err(error) => {
             let text = format!("not a valid {}: at {}: {error}", descriptor.name(), track.path());
@@ -159,43 +187,40 @@ fn check_shape(json: &[u8]) -> Result<(), Status> {
     Ok(())
 }
 
-/// Sends a request that is already encoded, and reads replies of this type as JSON.
-#[derive(Clone)]
-struct JsonReplies(MessageDescriptor);
+/// Sends and receives messages that are already encoded.
+struct Encoded;
 
-impl Codec for JsonReplies {
-    type Encode = Vec<u8>;
-    type Decode = String;
+impl Codec for Encoded {
+    type Encode = Bytes;
+    type Decode = Bytes;
     type Encoder = Self;
     type Decoder = Self;
 
     fn encoder(&mut self) -> Self {
-        self.clone()
+        Encoded
     }
 
     fn decoder(&mut self) -> Self {
-        self.clone()
+        Encoded
     }
 }
 
-impl Encoder for JsonReplies {
-    type Item = Vec<u8>;
+impl Encoder for Encoded {
+    type Item = Bytes;
     type Error = Status;
 
-    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+    fn encode(&mut self, message: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
         out.put_slice(&message);
         Ok(())
     }
 }
 
-impl Decoder for JsonReplies {
-    type Item = String;
+impl Decoder for Encoded {
+    type Item = Bytes;
     type Error = Status;
 
-    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<String>, Status> {
-        let reply = DynamicMessage::decode(self.0.clone(), bytes)
-            .map_err(|error| Status::internal(error.to_string()))?;
-        serde_json::to_string(&reply).map(Some).map_err(|error| Status::internal(error.to_string()))
+    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(bytes.copy_to_bytes(bytes.remaining())))
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) fn to_json(status: &Status) -> Value {
     let rich = rich.and_then(|rich| serde_json::to_value(rich).ok()).unwrap_or_default();
     json!({
         "code": status.code() as i32,
-        "status": describe(status.code()).0,
+        "status": name(status.code()),
         "message": status.message(),
         "reason": status.get_details_error_info().map(|info| info.reason).unwrap_or_default(),
         "details": rich.get("details").unwrap_or(&json!([])),
@@ -79,8 +79,14 @@ impl IntoResponse for HttpError {
         if self.http == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        // For `protocol::translate_errors`.
+        response.extensions_mut().insert(self.status);
         response
     }
+}
+
+pub(super) fn name(code: Code) -> &'static str {
+    describe(code).0
 }
 
 /// A code's name, and its HTTP status as `google.rpc.Code` gives it.

@@ -14,7 +14,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Response};
 use http_body::Frame;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -115,8 +115,10 @@ pub(super) struct Replies {
 }
 
 impl Replies {
-    pub(super) fn new(body: Body, peer: Arc<Peer>) -> Replies {
-        Replies { body, peer, last_written: None }
+    /// Counts a response against the budget, if `peer` is given.
+    pub(super) fn within(response: Response<Body>, peer: Option<Arc<Peer>>) -> Response<Body> {
+        let Some(peer) = peer else { return response };
+        response.map(|body| Body::new(Replies { body, peer, last_written: None }))
     }
 }
 

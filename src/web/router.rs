@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::{Request, State},
-    middleware::{Next, from_fn_with_state, map_response},
+    middleware::{Next, from_fn, from_fn_with_state, map_response},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -22,9 +22,9 @@ use super::{
     download,
     error::{HttpError, invalid},
     guard::Guard,
-    json, pages,
+    pages,
     peer::{Peer, Replies},
-    release, websocket,
+    protocol, release, websocket,
 };
 use crate::{client::Transport, grpc};
 
@@ -63,7 +63,7 @@ impl Port {
             .route_layer(map_response(share_with_any_page));
         let listed = guard.clone();
         let http = Router::new()
-            .route("/{service}/{method}", post(json::call))
+            .route("/{service}/{method}", post(protocol::call))
             .route("/ws/{service}/{method}", get(websocket::open))
             .route("/files/{id}/{*name}", get(download::file))
             .with_state(bridge)
@@ -73,6 +73,7 @@ impl Port {
             .method_not_allowed_fallback(wrong_method)
             .layer(cors(AllowOrigin::predicate(move |origin, _| listed.lists(origin))))
             .layer(from_fn_with_state(guard.clone(), protect))
+            .layer(from_fn(protocol::translate_errors))
             .merge(for_anyone)
             .layer(map_response(harden));
         Port { grpc, http, guard }
@@ -94,10 +95,7 @@ impl Port {
         }
         let peer = grpc::Method::of(request.uri().path()).may_refuse_reply().then(|| peer.clone());
         let response = self.grpc.clone().oneshot(request.map(Body::new));
-        Either::Left(response.map_ok(|response| match peer {
-            Some(peer) => response.map(|body| Body::new(Replies::new(body, peer))),
-            None => response,
-        }))
+        Either::Left(response.map_ok(|response| Replies::within(response, peer)))
     }
 }
 
@@ -134,10 +132,12 @@ async fn harden(mut response: Response) -> Response {
 }
 
 fn cors(origins: AllowOrigin) -> CorsLayer {
+    let of_http = [ACCEPT_RANGES, CONTENT_DISPOSITION, CONTENT_RANGE, ETAG, RETRY_AFTER];
+    let of_grpc_web = [Status::GRPC_STATUS, Status::GRPC_MESSAGE, Status::GRPC_STATUS_DETAILS];
     CorsLayer::new()
         .allow_origin(origins)
         .allow_methods([Method::GET, Method::HEAD, Method::POST])
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([ACCEPT_RANGES, CONTENT_DISPOSITION, CONTENT_RANGE, ETAG, RETRY_AFTER])
+        .expose_headers([&of_http[..], &of_grpc_web].concat())
         .max_age(Duration::from_secs(600))
 }

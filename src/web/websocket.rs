@@ -26,7 +26,7 @@ use tokio::time::timeout;
 use tonic::{Code, Status};
 
 use super::{
-    bridge::{self, Bridge, Way},
+    bridge::{self, Bridge, Format, Way},
     deadline::Deadline,
     error::{self, HttpError, invalid, refusal},
     peer::{GREETING, Peer},
@@ -51,7 +51,7 @@ pub(super) async fn open(
     mut headers: HeaderMap,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, HttpError> {
-    let method = bridge::find(&service, &method, Way::WebSocket)?;
+    let method = bridge::find(&service, &method, Way::Stream)?;
     let mut upgrade = upgrade
         .map_err(|why| invalid(format!("this path takes a WebSocket: {}", why.body_text())))?
         // The defaults would hold 256 KiB for every idle socket.
@@ -123,9 +123,10 @@ async fn relay(
     headers: &HeaderMap,
     request: Bytes,
 ) -> Result<(), Status> {
-    let request = bridge.encode(method, request).await?;
+    let request = bridge.encode(method, Format::Json, request).await?;
     let mut responses = bridge.call(method, headers, request).await?;
-    while let Some(json) = responses.message().await? {
+    while let Some(response) = responses.message().await? {
+        let json = bridge::to_json(method, response)?;
         let _share = peer.reserve(json.len())?;
         if !matches!(timeout(SEND_TIMEOUT, outgoing.send(Message::text(json))).await, Ok(Ok(()))) {
             return Err(Status::cancelled("the client stopped reading"));

@@ -2,6 +2,7 @@
 
 mod connections;
 mod downloads;
+mod generated;
 mod json;
 mod numbers;
 mod origins;
