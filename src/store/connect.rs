@@ -27,6 +27,7 @@ use super::{
     location::Location,
     pooler,
     rows::Charset,
+    tuning,
 };
 
 /// Connections for callers' reads. The leader's loads have their own, so callers cannot hold them up.
@@ -241,6 +242,7 @@ async fn claim_file(options: &SqliteConnectOptions) -> Result<File, OpenError> {
         TryLockError::WouldBlock => OpenError::InUse(path.into()),
         TryLockError::Error(error) => failed(&error),
     })?;
+    tuning::start();
     let mut connection = options.connect().await.map_err(|error| failed(&error))?;
     let tables: Vec<String> =
         sqlx::query_scalar("SELECT name FROM sqlite_schema WHERE type = 'table'")
@@ -289,7 +291,10 @@ impl Location {
                     .synchronous(SqliteSynchronous::Full)
                     .statement_cache_capacity(32)
                     .row_buffer_size(1024);
-                sized(SqlitePoolOptions::new(), size.min(4)).connect_lazy_with(options).into()
+                sized(SqlitePoolOptions::new(), size.min(4))
+                    .after_connect(|connection, _| Box::pin(tuning::keep_plans(connection)))
+                    .connect_lazy_with(options)
+                    .into()
             }
             Location::Postgres(options) => {
                 sized(PgPoolOptions::new(), size).connect_lazy_with(options.clone()).into()

@@ -2,7 +2,7 @@
 //!
 //! - `entities` are the tables, and `records` what they keep that has no column. `rows` maps a task to
 //!   its two rows, and `metadata` the rest.
-//! - `location` and `connect` open a database, and `db` runs reads.
+//! - `location` and `connect` open a database, `tuning` sets SQLite up, and `db` runs reads.
 //! - `tasks`, `outcomes`, `search`, `logs`, `history`, `load` and `inbox` are the reads, which go
 //!   through the entities.
 //! - `commits` is the fence and the one write, which `write` turns into each database's statements.
@@ -25,6 +25,7 @@ pub mod records;
 pub mod rows;
 mod search;
 mod tasks;
+mod tuning;
 pub mod write;
 
 pub use backup::copy_sqlite;

@@ -8,14 +8,17 @@ use rusqlite::{
 };
 
 use super::{Action, Cell, Fence, Rows};
-use crate::store::db::{Result, TIMEOUT};
+use crate::store::{
+    db::{Result, TIMEOUT},
+    tuning,
+};
 
 /// Unused pages that are kept for new rows, beside a quarter of the file, and the most freed at once.
 const SPARE_PAGES: i64 = 128;
 const RECLAIMED_AT_ONCE: i64 = 2_048;
 
 pub fn connect(file: &Path) -> Result<Connection> {
-    let connection = Connection::open(file)?;
+    let connection = tuning::open_writer(file)?;
     connection.busy_timeout(TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(64);
     // On macOS a plain sync stops at the drive's cache.

@@ -172,4 +172,7 @@ async fn the_sync_comes_before_the_reply() {
         let synced = find(find(0, [file, stored]), ["sync(", file]);
         assert!(synced < find(0, ["<socket:", shown]), "{shown} was sent before the sync");
     }
+    // A commit does not also wait for the log's timestamps.
+    let commit = find(find(0, ["taskyard.db-wal>", "the-result"]), ["sync(", "taskyard.db-wal>"]);
+    assert!(calls[commit].contains("fdatasync("), "{}", calls[commit]);
 }
