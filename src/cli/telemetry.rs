@@ -8,8 +8,9 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::SpanExporter;
+use opentelemetry_otlp::{ExporterBuildError, SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use tonic::transport::ClientTlsConfig;
 use tracing::Level;
 use tracing_subscriber::{
     EnvFilter,
@@ -103,14 +104,27 @@ fn wants_traces() -> bool {
     }
     match variable("OTEL_TRACES_EXPORTER") {
         Some(exporters) => exporters.split(',').any(|exporter| exporter.trim() == "otlp"),
-        None => ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
-            .iter()
-            .any(|name| variable(name).is_some()),
+        None => otlp_setting("ENDPOINT").is_some(),
     }
 }
 
+fn otlp_setting(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+fn exporter() -> Result<SpanExporter, ExporterBuildError> {
+    let is_grpc = otlp_setting("PROTOCOL").is_some_and(|it| it.eq_ignore_ascii_case("grpc"));
+    if is_grpc && otlp_setting("ENDPOINT").is_some_and(|it| !it.starts_with("http://")) {
+        // By itself the gRPC exporter trusts no authority at all.
+        let tls = ClientTlsConfig::new().with_native_roots();
+        return SpanExporter::builder().with_tonic().with_tls_config(tls).build();
+    }
+    SpanExporter::builder().build()
+}
+
 fn provider() -> Result<SdkTracerProvider> {
-    let exporter = SpanExporter::builder().build().context("cannot set up the export of traces")?;
+    let exporter = exporter().context("cannot set up the export of traces")?;
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
         || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
     let resource = match is_named {

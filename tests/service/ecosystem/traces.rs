@@ -4,34 +4,59 @@ use std::sync::Arc;
 
 use axum::{Router, routing::post};
 use opentelemetry_proto::tonic::{
-    collector::trace::v1::ExportTraceServiceRequest, trace::v1::Span,
+    collector::trace::v1::{
+        ExportTraceServiceRequest, ExportTraceServiceResponse,
+        trace_service_server::{TraceService, TraceServiceServer},
+    },
+    trace::v1::Span,
 };
 use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::{Identity, ServerTlsConfig, server::TcpIncoming};
 
 use super::*;
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const CALLER: &str = "00000000000000aa";
 
+/// The spans that have been exported, each with its resource as text.
+#[derive(Clone, Default)]
+struct Spans(Arc<Mutex<Vec<(String, Span)>>>);
+
+impl Spans {
+    fn add(&self, request: ExportTraceServiceRequest) {
+        for batch in request.resource_spans {
+            let spans = batch.scope_spans.into_iter().flat_map(|scope| scope.spans);
+            self.0.lock().extend(spans.map(|span| (format!("{:?}", batch.resource), span)));
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl TraceService for Spans {
+    async fn export(
+        &self,
+        request: tonic::Request<ExportTraceServiceRequest>,
+    ) -> Result<tonic::Response<ExportTraceServiceResponse>, Status> {
+        self.add(request.into_inner());
+        Ok(ExportTraceServiceResponse::default().into())
+    }
+}
+
 /// Takes OTLP over HTTP, and at `/traceparent` answers with that header.
 struct Collector {
     url: String,
-    /// Each with its resource, as text.
-    spans: Arc<Mutex<Vec<(String, Span)>>>,
+    spans: Spans,
     _serving: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 impl Collector {
     async fn start() -> Collector {
-        let spans = Arc::<Mutex<Vec<_>>>::default();
+        let spans = Spans::default();
         let kept = spans.clone();
         let collect = async move |body: bytes::Bytes| {
-            for batch in ExportTraceServiceRequest::decode(body).unwrap().resource_spans {
-                let spans = batch.scope_spans.into_iter().flat_map(|scope| scope.spans);
-                kept.lock().extend(spans.map(|span| (format!("{:?}", batch.resource), span)));
-            }
+            kept.add(ExportTraceServiceRequest::decode(body).unwrap());
         };
         let repeat = async |headers: http::HeaderMap| headers["traceparent"].as_bytes().to_vec();
         let routes =
@@ -46,7 +71,7 @@ impl Collector {
     async fn span(&self, what: &str, wanted: impl Fn(&Span) -> bool) -> (String, Span) {
         let find = || {
             let is_it = |span: &Span| hex::encode(&span.trace_id) == TRACE && wanted(span);
-            self.spans.lock().iter().find(|(_, span)| is_it(span)).cloned()
+            self.spans.0.lock().iter().find(|(_, span)| is_it(span)).cloned()
         };
         eventually(what, async || find().is_some()).await;
         find().unwrap()
@@ -103,6 +128,46 @@ async fn a_callers_trace_continues_into_every_sort_of_handler() {
 }
 
 #[tokio::test]
+async fn spans_go_over_grpc_with_or_without_tls_and_the_last_are_sent_at_exit() {
+    for scheme in ["http", "https"] {
+        let (db, spans, authority) = (Database::sqlite(), Spans::default(), Authority::generate());
+        authority.write_to(db.dir());
+        let mut server = tonic::transport::Server::builder();
+        if scheme == "https" {
+            let (cert, key) = authority.issue();
+            let tls = ServerTlsConfig::new().identity(Identity::from_pem(cert, key));
+            server = server.tls_config(tls).unwrap();
+        }
+        let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let url = format!("{scheme}://{}", incoming.local_addr().unwrap());
+        let serving = server.serve_with_incoming(TraceServiceServer::new(spans.clone()), incoming);
+        let _serving = AbortOnDropHandle::new(tokio::spawn(serving));
+
+        let export = [
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &*url),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+            ("OTEL_BSP_SCHEDULE_DELAY", "3600000"),
+            ("SSL_CERT_FILE", "ca.pem"),
+        ];
+        let mut node = db.launch("").env(export).start().await;
+        run_traced(&node, "echo").await;
+        node.terminate().await;
+        let is_attempt = |it: &Span| it.name == "attempt" && hex::encode(&it.trace_id) == TRACE;
+        assert!(spans.0.lock().iter().any(|(_, span)| is_attempt(span)), "{url}");
+    }
+}
+
+#[tokio::test]
+async fn a_failed_export_is_logged() {
+    let collector = Collector::start().await;
+    let nowhere = format!("{}/nowhere", collector.url);
+    let export = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*nowhere), ("OTEL_BSP_SCHEDULE_DELAY", "20")];
+    let node = Database::sqlite().launch("").env(export).start().await;
+    run_traced(&node, "echo").await;
+    eventually("the failure", async || node.server_log().contains("ExportError")).await;
+}
+
+#[tokio::test]
 async fn unasked_a_server_exports_nothing_but_hands_the_trace_on() {
     let collector = Collector::start().await;
     // Named as the proxy, the collector would get whatever was sent to the default endpoint.
@@ -114,6 +179,6 @@ async fn unasked_a_server_exports_nothing_but_hands_the_trace_on() {
         assert_eq!(result(&run_traced(&node, "local").await), traceparent(CALLER));
         // A server sends its last spans before it exits.
         node.terminate().await;
-        assert_eq!(collector.spans.lock().len(), 0);
+        assert_eq!(collector.spans.0.lock().len(), 0);
     }
 }
