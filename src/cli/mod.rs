@@ -9,6 +9,7 @@ mod failures;
 mod filter;
 mod follow;
 mod history;
+mod init;
 mod inspect;
 mod key;
 mod lines;
@@ -118,6 +119,9 @@ pub fn main() -> ExitCode {
 /// Runs the command that `arguments` name, and gives its exit status. `launcher` is the program,
 /// with any first arguments, that runs the command line in a new process.
 pub fn main_with(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
+    if init::is_needed(&arguments) {
+        return init::run(&launcher, &arguments).unwrap_or_else(|error| report(&error));
+    }
     bench::LAUNCHER.get_or_init(|| launcher);
     // Outside `Command`, since completions would offer even a hidden subcommand.
     let outcome = if arguments.first().is_some_and(|word| word == bench::PROCESS) {
@@ -125,15 +129,17 @@ pub fn main_with(launcher: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
     } else {
         run(Command::parse_from(iter::once("taskyard".into()).chain(arguments)))
     };
-    match outcome {
-        Ok(()) => 0,
+    outcome.map_or_else(|error| report(&error), |()| 0)
+}
+
+/// Prints an error, and gives the exit status for it.
+fn report(error: &anyhow::Error) -> u8 {
+    if is_broken_pipe(error) {
         // The status that a shell gives a program killed by SIGPIPE, as in `taskyard list | head`.
-        Err(error) if is_broken_pipe(&error) => 141,
-        Err(error) => {
-            output::note(format_args!("error: {}", one_line(&error)));
-            1
-        }
+        return 141;
     }
+    output::note(format_args!("error: {}", one_line(error)));
+    1
 }
 
 fn run(command: Command) -> Result<()> {

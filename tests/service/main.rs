@@ -12,6 +12,7 @@ mod client;
 mod cluster;
 mod config;
 mod conformance;
+mod container;
 mod copy;
 mod ecosystem;
 mod faults;
