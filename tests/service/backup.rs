@@ -15,12 +15,16 @@ async fn back_up(data_dir: &Path, to: &Path, flags: &[&str]) -> Result<String, S
 
 /// Serves an archive, unpacked as the manual says.
 async fn restore(archive: &Path) -> Node {
+    unpack(archive).await.serve("").await
+}
+
+async fn unpack(archive: &Path) -> Database {
     let db = Database::sqlite();
     let data_dir = db.dir().join("data");
     fs::create_dir(&data_dir).unwrap();
     let mut tar = tokio::process::Command::new("tar");
     assert!(tar.arg("-xf").arg(archive).arg("-C").arg(data_dir).status().await.unwrap().success());
-    db.serve("").await
+    db
 }
 
 /// Runs a task that leaves the file `f`, which holds its id.
@@ -58,6 +62,27 @@ async fn a_restored_service_carries_on_from_the_backup() {
     assert_eq!(restored.get("queued").await.wait_reason(), WaitReason::QueuePaused);
     restored.set_queue("later", msg! {"paused": false}).await;
     restored.reaches("queued", State::Succeeded).await;
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/test-all"]
+async fn a_restored_service_finds_the_files_that_were_left_in_s3() {
+    let config = format!("files = 's3://{}/{}'", outside::S3_BUCKET, unique());
+    let serve = |db: &Database| db.launch(&config).env(outside::s3_environment()).start();
+    let db = Database::sqlite();
+    let (mut node, archive) = (serve(&db).await, db.dir().join("backup.tar"));
+    leave_file(&node, &mut node.worker("job", 1).await, "before").await;
+    let file = db.dir().join("taskyard.toml");
+    fs::write(&file, &config).unwrap();
+    let said = back_up(&node.data_dir(), &archive, &["--config", file.to_str().unwrap()]).await;
+    assert!(said.unwrap().contains("tasks: 1, result files: left in S3"));
+    node.terminate().await;
+
+    let restored = serve(&unpack(&archive).await).await;
+    leave_file(&restored, &mut restored.worker("job", 1).await, "after").await;
+    for id in ["before", "after"] {
+        assert_eq!(restored.download(id, "f").await, id.as_bytes());
+    }
 }
 
 #[tokio::test]

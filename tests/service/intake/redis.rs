@@ -68,6 +68,22 @@ async fn each_item_becomes_one_payload_oldest_first() {
 
 #[tokio::test]
 #[ignore = "needs scripts/test-all"]
+async fn a_list_is_read_over_tls_only_from_a_trusted_server() {
+    let (list, url) = (List::new().await, outside::variable("TEST_REDIS_TLS_URL"));
+    let config = format!("[redis.test]\nurl = '{url}'\nlist = '{}'\nkind = 'job'", list.name);
+    let trusting =
+        |file: String| Database::sqlite().launch(&config).env([("SSL_CERT_FILE", file)]).start();
+    list.push("sealed").await;
+
+    let wary = trusting(outside::variable("TEST_POSTGRES_CA")).await;
+    logs(&wary, "certificate").await;
+    let node = trusting(outside::variable("TEST_REDIS_CA")).await;
+    list.emptied().await;
+    assert_eq!(payloads(&node, "default").await, ["sealed"]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/test-all"]
 async fn a_bad_item_is_set_aside_with_its_reason_and_blocks_nothing() {
     let list = List::new().await;
     let node = Database::sqlite().serve(&list.config()).await;

@@ -36,10 +36,10 @@ impl OwnServer {
         (db.with_url(|url| url.set_path("own")), server)
     }
 
-    /// Starts PgBouncer with this `pool_mode` before a PostgreSQL database, and gives the way through it.
-    pub async fn pgbouncer(db: &Database, mode: &str) -> (Database, Self) {
+    /// Starts `pgbouncer` or `newer-pgbouncer` before a PostgreSQL database, and gives the way through it.
+    pub async fn pgbouncer(program: &str, db: &Database, mode: &str) -> (Database, Self) {
         let (port, upstream) = (lasting_port(), db.url.as_ref().unwrap().port().unwrap());
-        let arguments = [&upstream.to_string(), mode];
+        let arguments = [&upstream.to_string(), mode, program];
         let server = OwnServer::spawn("pgbouncer", db, port, Signal::KILL, &arguments);
         let listens = async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok();
         eventually("PgBouncer to listen", listens).await;

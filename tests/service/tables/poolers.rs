@@ -9,7 +9,17 @@ const POOL: usize = 20;
 
 on_databases!(a_pooler_in_session_mode_serves_several_nodes: postgres Postgres);
 async fn a_pooler_in_session_mode_serves_several_nodes(db: Database) {
-    let (pooled, _pooler) = OwnServer::pgbouncer(&db, "session").await;
+    let (pooled, _pooler) = OwnServer::pgbouncer("pgbouncer", &db, "session").await;
+    serves_several_nodes(pooled).await;
+}
+
+on_databases!(a_pooler_that_carries_prepared_statements_serves_in_transaction_mode: postgres Postgres);
+async fn a_pooler_that_carries_prepared_statements_serves_in_transaction_mode(db: Database) {
+    let (pooled, _pooler) = OwnServer::pgbouncer("newer-pgbouncer", &db, "transaction").await;
+    serves_several_nodes(pooled).await;
+}
+
+async fn serves_several_nodes(pooled: Database) {
     let [mut leader, follower] = pooled.in_turn(["", ""]).await;
     assert_eq!(follower.run(TaskSpec::new("echo")).await.state(), State::Succeeded);
     leader.terminate().await;
@@ -19,7 +29,7 @@ async fn a_pooler_in_session_mode_serves_several_nodes(db: Database) {
 
 on_databases!(a_pooler_that_loses_prepared_statements_is_refused_and_left_clean: postgres Postgres);
 async fn a_pooler_that_loses_prepared_statements_is_refused_and_left_clean(db: Database) {
-    let (pooled, _pooler) = OwnServer::pgbouncer(&db, "transaction").await;
+    let (pooled, _pooler) = OwnServer::pgbouncer("pgbouncer", &db, "transaction").await;
     // Twice, since what a first start left behind could change the second's fate.
     for _ in 0..2 {
         let log = pooled.launch("").refusal().await;
