@@ -130,6 +130,19 @@ impl Scrape {
         let unserved = queues().map(|(label, _, it)| ([label], count(it.unserved)));
         page.add("unserved_tasks", "Queued tasks of kinds that no worker runs.", unserved)?;
 
+        let backlogs = || {
+            queues().flat_map(|(label, _, it)| {
+                it.backlogs.iter().map(move |it| ([label, ("kind", &*it.kind)], it))
+            })
+        };
+        let tasks = backlogs().flat_map(|([queue, kind], it)| {
+            [("queued", it.queued), ("running", it.running)]
+                .map(|(state, n)| ([queue, kind, ("state", state)], count(n)))
+        });
+        page.add("backlog_tasks", "Tasks of a kind that need a worker, or have one.", tasks)?;
+        let ages = backlogs().map(|(labels, it)| (labels, gauge(it.oldest_queued_seconds)));
+        page.add("backlog_age_seconds", "How long a kind's oldest has been queued.", ages)?;
+
         let kinds = || {
             queues().flat_map(|(label, _, it)| {
                 it.kinds

@@ -1,6 +1,6 @@
 //! Figures of the whole service, for the metrics.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{Engine, Result};
 use crate::model::{Core, Name, QueueView, ScheduleStatus, State, Time, decide::Origin};
@@ -18,6 +18,15 @@ pub struct QueueStats {
     /// For each kind that is served here: its workers, and their slots.
     pub workers: BTreeMap<Name, (u64, u64)>,
     pub paused_keys: u64,
+    /// By kind. Those that the service does not know are together under the empty name.
+    pub backlogs: BTreeMap<Name, KindBacklog>,
+}
+
+#[derive(Default)]
+pub struct KindBacklog {
+    pub queued: u64,
+    pub running: u64,
+    pub oldest_queued_age: Duration,
 }
 
 pub struct ScheduleStats {
@@ -78,5 +87,29 @@ fn queue(core: &Core, view: QueueView, by: &Origin) -> QueueStats {
     let unserved = metadata.counts.of(name, "").filter(|(kind, _)| !workers.contains_key(*kind));
     let unserved = unserved.map(|(_, counts)| counts.get(State::Queued)).sum();
     let paused_keys = metadata.keys.of(name, "").filter(|(_, it)| it.settings.paused == Some(true));
-    QueueStats { unserved, workers, paused_keys: paused_keys.count() as u64, view }
+    let backlogs = backlogs(core, name, &workers, by);
+    QueueStats { unserved, workers, paused_keys: paused_keys.count() as u64, backlogs, view }
+}
+
+fn backlogs(
+    core: &Core,
+    queue: &Name,
+    served: &BTreeMap<Name, (u64, u64)>,
+    by: &Origin,
+) -> BTreeMap<Name, KindBacklog> {
+    let mut all: BTreeMap<_, _> =
+        served.keys().map(|kind| (kind.clone(), KindBacklog::default())).collect();
+    for (kind, counts) in core.metadata.counts.of(queue, "") {
+        // A submit alone makes no kind known, so that callers cannot add series.
+        let is_known = served.contains_key(kind)
+            || by.kinds.0.contains_key(&**kind)
+            || core.metadata.kinds.contains_key(kind)
+            || counts.get(State::Running) + counts.get(State::Succeeded) > 0;
+        let backlog = all.entry(if is_known { kind.clone() } else { Name::default() }).or_default();
+        backlog.queued += counts.get(State::Queued);
+        backlog.running += counts.get(State::Running);
+        let age = core.limits().oldest_queued_age(queue, kind).unwrap_or_default();
+        backlog.oldest_queued_age = backlog.oldest_queued_age.max(age);
+    }
+    all
 }

@@ -121,6 +121,12 @@ impl LeaderService for Api {
             kinds: Vec::from_iter(it.workers.into_iter().map(|(kind, (workers, slots))| {
                 KindStats { kind: kind.to_string(), workers, slots }
             })),
+            backlogs: Vec::from_iter(it.backlogs.into_iter().map(|(kind, it)| KindBacklog {
+                kind: kind.to_string(),
+                queued: it.queued,
+                running: it.running,
+                oldest_queued_seconds: it.oldest_queued_age.as_secs_f64(),
+            })),
             paused_keys: it.paused_keys,
             shared_running: it.view.shared_running,
             queue: Some(convert::queue(it.view, &call.caller.scope)),

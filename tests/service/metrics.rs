@@ -84,6 +84,30 @@ async fn the_figures_are_those_of_what_happened() {
 }
 
 #[tokio::test]
+async fn the_backlog_goes_by_kind_even_with_no_worker() {
+    let node = Database::sqlite().serve("[kinds.named]").await;
+    let mut worker = node.worker("job", 1).await;
+    node.batch(["named", "named", "job", "job", "job", "made-up", "other"].map(TaskSpec::new))
+        .await;
+    let attempt = worker.next().await;
+    let expected = [
+        ("backlog_tasks{queue=default,kind=named,state=queued}", 2),
+        ("backlog_tasks{queue=default,kind=named,state=running}", 0),
+        ("backlog_tasks{queue=default,kind=job,state=queued}", 2),
+        ("backlog_tasks{queue=default,kind=job,state=running}", 1),
+        ("backlog_tasks{queue=default,kind=,state=queued}", 2),
+    ];
+    assert_has(&node.metrics("").await, &expected);
+
+    worker.send(msg! {"drain": true});
+    worker.succeed(&attempt, "done").await;
+    node.try_cancel(msg! {"filter": {"kind": "named"}}).await.unwrap();
+    let found = node.metrics("").await;
+    assert_has(&found, &[expected[2], ("backlog_age_seconds{queue=default,kind=named}", 0)]);
+    assert!(found["backlog_age_seconds{queue=default,kind=job}"] > 0.);
+}
+
+#[tokio::test]
 async fn a_token_sees_only_its_own_queues() {
     let config = "
         [queues.mine]

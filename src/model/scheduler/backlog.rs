@@ -46,8 +46,6 @@ pub struct Backlog {
     unblocking: Vec<hash_set::IntoIter<Name>>,
     /// When to look again at a key and kind.
     alarms: BTreeSet<(Time, Name, Name)>,
-    /// For each tenth of a second, the first time in it and how many tasks have been queued since then.
-    ages: BTreeMap<i64, (Time, u64)>,
     /// The turn of the latest start, and a count that breaks ties.
     clock: Turn,
 }
@@ -78,6 +76,8 @@ struct Key {
 #[derive(Debug, Default)]
 struct Kind {
     queued: u64,
+    /// For each tenth of a second, the first time in it and how many tasks have been queued since then.
+    ages: BTreeMap<i64, (Time, u64)>,
     is_starved: bool,
     /// The keys whose ready queues were parked, by their rank at the time, which can only have fallen.
     parked: BTreeMap<Rank, Name>,
@@ -99,11 +99,12 @@ impl Backlog {
     /// Adds a task. `weight` gives its key's weight, and is called only if the key has no turn yet.
     pub fn enqueue(&mut self, kind: &Name, key: &Name, entry: Entry, weight: impl Fn() -> u32) {
         self.queued += 1;
-        self.ages.entry(age_bucket(entry)).or_insert((entry.since, 0)).1 += 1;
-        match self.kinds.get_mut(kind) {
-            Some(known) => known.queued += 1,
-            None => drop(self.kinds.insert(kind.clone(), Kind { queued: 1, ..Kind::default() })),
-        }
+        let known = match self.kinds.get_mut(kind) {
+            Some(known) => known,
+            None => self.kinds.entry(kind.clone()).or_default(),
+        };
+        known.queued += 1;
+        known.ages.entry(age_bucket(entry)).or_insert((entry.since, 0)).1 += 1;
         let entry = entry.sorted(self.is_ordered && !key.is_empty());
         let state = self.keys.entry(key.clone()).or_default();
         state.load.queued += 1;
@@ -125,13 +126,13 @@ impl Backlog {
         }
         state.load.queued -= 1;
         self.queued -= 1;
-        if let btree_map::Entry::Occupied(mut bucket) = self.ages.entry(age_bucket(entry)) {
+        let known = self.kinds.get_mut(kind).expect("a queued task's kind is counted");
+        if let btree_map::Entry::Occupied(mut bucket) = known.ages.entry(age_bucket(entry)) {
             bucket.get_mut().1 -= 1;
             if bucket.get().1 == 0 {
                 bucket.remove();
             }
         }
-        let known = self.kinds.get_mut(kind).expect("a queued task's kind is counted");
         known.queued -= 1;
         if known.queued == 0 {
             self.starved_kinds -= usize::from(known.is_starved);
@@ -309,6 +310,17 @@ impl Backlog {
 
     /// Since when the oldest task has been queued.
     pub fn oldest(&self) -> Option<Time> {
+        self.kinds.values().filter_map(Kind::oldest).min()
+    }
+
+    /// Since when the oldest task of this kind has been queued.
+    pub fn oldest_of(&self, kind: &str) -> Option<Time> {
+        self.kinds.get(kind)?.oldest()
+    }
+}
+
+impl Kind {
+    fn oldest(&self) -> Option<Time> {
         self.ages.values().next().map(|(time, _)| *time)
     }
 }

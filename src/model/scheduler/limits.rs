@@ -189,6 +189,11 @@ impl Limits<'_> {
         })
     }
 
+    /// How long the oldest queued task of one kind has been so.
+    pub fn oldest_queued_age(self, queue: &str, kind: &str) -> Option<Duration> {
+        Some(self.now.since(self.scheduler.backlog(queue)?.oldest_of(kind)?))
+    }
+
     pub fn key_view(&self, queue: &Name, key: Name) -> KeyView {
         let own = self.metadata.keys.get(&(queue.clone(), key.clone()));
         let KeyLoad { queued, running, .. } = self.key_load(queue, &key);
