@@ -21,6 +21,7 @@ use tonic::Status;
 use crate::{
     cluster::proto::{GetStatsRequest, GetStatsResponse},
     engine::counters::{Histogram, OUTCOMES, QueueReadings, Readings},
+    executor::OPEN_METRICS,
     grpc::{Forwarder, access::Access},
     proto::QueueSettings,
     store::Purpose,
@@ -28,7 +29,6 @@ use crate::{
 };
 
 pub const PATH: &str = "/metrics";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// A scrape does not wait for a leader that has gone.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(4);
 const STATES: [&str; 6] = ["waiting", "queued", "running", "succeeded", "failed", "cancelled"];
@@ -43,7 +43,7 @@ pub fn route(forwarder: Forwarder, access: Arc<Access>) -> MethodRouter {
             let asked = tokio::time::timeout(LEADER_TIMEOUT, leader.get_stats(GetStatsRequest {}));
             stats = asked.await.ok().and_then(Result::ok).map(tonic::Response::into_inner);
         }
-        let engine = cluster.link().and_then(|link| link.engine().cloned());
+        let engine = cluster.engine();
         let scrape = Scrape {
             is_database_up: cluster.reaches_database(),
             is_leader: engine.is_some(),

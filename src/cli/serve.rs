@@ -1,6 +1,6 @@
 //! `taskyard serve`, `taskyard worker` and `taskyard check`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, builder::BoolishValueParser};
@@ -8,14 +8,14 @@ use clap::{Args, builder::BoolishValueParser};
 use super::{output, parse, process::service, session::Connection, telemetry::Logging};
 use crate::{
     Config,
-    config::address::check_password,
+    config::{address::check_password, renewal::Renewals},
     executor::{Handlers, Worker},
     server::Server,
 };
 
 #[derive(Args)]
 #[command(
-    after_help = "Flags beat variables, which beat the file. SIGTERM or Ctrl-C lets running tasks finish.
+    after_help = "Flags beat variables, which beat the file. SIGHUP reloads the file. SIGTERM or Ctrl-C lets running tasks finish.
 
 Examples:
   taskyard serve
@@ -37,6 +37,10 @@ pub struct Serve {
     #[arg(long, env = "TASKYARD_INSECURE", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     insecure: Option<bool>,
+    /// After SIGTERM, how long to serve on while not ready [default: 5s, or 0s on SQLite]
+    #[arg(long, env = "TASKYARD_SHUTDOWN_DELAY", value_name = "DURATION")]
+    #[arg(value_parser = parse::duration)]
+    shutdown_delay: Option<Duration>,
     #[command(flatten)]
     logging: Logging,
 }
@@ -78,20 +82,26 @@ impl Serve {
     pub fn run_with(self, handlers: Handlers) -> Result<()> {
         let config = self.settings()?;
         let scheme = if config.tls.is_some() { "https" } else { "http" };
-        let notes = unused_slots(&config, &handlers);
+        let (notes, own) = (unused_slots(&config, &handlers), handlers.clone());
         let server = match &self.storage.config {
             Some(_) => Server::new(config),
             None => Server::new(config).unconfigured(),
         };
-        service(&self.logging, async |signals| {
+        service(&self.logging, async |signals, reloads| {
             notes.iter().for_each(|note| tracing::warn!("{note}"));
             let starting = server.handlers(handlers).start();
             let server =
                 signals.unless_told(starting).await.context("stopped while starting")??;
             tracing::info!("the task center is at {scheme}://{}/", server.local_addr());
             let announced = output::line(format_args!("listening on {}", server.local_addr()));
+            let reload = async || {
+                ensure!(self.storage.config.is_some(), "the server was started with no --config");
+                let config = self.settings()?;
+                unused_slots(&config, &own).iter().for_each(|note| tracing::warn!("{note}"));
+                Ok(server.reload(&config).await?)
+            };
             if announced.is_ok() {
-                signals.next().await;
+                signals.unless_told(reloads.follow(reload)).await;
             }
             signals.drain(server.shutdown()).await.and(announced)
         })
@@ -103,6 +113,7 @@ impl Serve {
             listen: self.listen.clone().unwrap_or(file.listen),
             advertise: self.advertise.clone().or(file.advertise),
             insecure: self.insecure.unwrap_or(file.insecure),
+            shutdown_delay: self.shutdown_delay.or(file.shutdown_delay),
             ..file
         })
     }
@@ -110,7 +121,7 @@ impl Serve {
 
 #[derive(Args)]
 #[command(
-    after_help = "It waits for the server if need be, and keeps its tasks through the server's restarts.
+    after_help = "It waits for the server if need be, and keeps its tasks through the server's restarts. SIGHUP reloads the file.
 
 Example:
   TASKYARD_TOKEN=... taskyard worker --config kinds.toml --server https://tasks.example.com"
@@ -125,6 +136,10 @@ pub struct Work {
     /// What `taskyard workers` calls it [default: the host's name]
     #[arg(long)]
     name: Option<String>,
+    /// HOST:PORT for /healthz, /readyz and /metrics, which need no token [default: none]
+    #[arg(long, env = "TASKYARD_WORKER_LISTEN", value_name = "ADDRESS")]
+    #[arg(value_parser = parse::line)]
+    listen: Option<String>,
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
@@ -133,33 +148,49 @@ pub struct Work {
 
 impl Work {
     pub fn run(self) -> Result<()> {
-        let config = Config::load(&self.config)?;
-        ensure!(
-            config.kinds.values().any(|kind| kind.handler.is_some()),
-            "{} has no kind with a command or a url, so there is nothing to run",
-            self.config.display()
-        );
-        self.work(Handlers::new(), &config)
+        self.work(Handlers::new(), || {
+            let config = Config::load(&self.config)?;
+            ensure!(
+                config.kinds.values().any(|kind| kind.handler.is_some()),
+                "{} has no kind with a command or a url, so there is nothing to run",
+                self.config.display()
+            );
+            Ok(config)
+        })
     }
 
     pub fn run_with(self, handlers: Handlers) -> Result<()> {
-        self.work(handlers, &Config::load(&self.config)?)
+        self.work(handlers, || Ok(Config::load(&self.config)?))
     }
 
-    fn work(&self, handlers: Handlers, config: &Config) -> Result<()> {
-        service(&self.logging, async |signals| {
-            let client = self.connection.builder()?.connect_lazy()?;
-            let mut worker = Worker::new(client, handlers, config)?.queues(&self.queue);
+    fn work(&self, handlers: Handlers, load: impl Fn() -> Result<Config>) -> Result<()> {
+        let config = load()?;
+        let connect = || anyhow::Ok(self.connection.builder()?.connect_lazy()?);
+        service(&self.logging, async |signals, reloads| {
+            let renewals = Renewals::of(self.connection.certificate_files()).await;
+            let mut worker = Worker::new(connect()?, handlers, &config)?.queues(&self.queue);
             if let Some(name) = &self.name {
                 worker = worker.name(name);
             }
+            if let Some(address) = &self.listen {
+                worker = worker.listen(address)?;
+            }
+            if let Some(address) = worker.local_addr() {
+                output::line(format_args!("listening on {address}"))?;
+            }
             let worker = worker.start();
-            let working = signals.unless_told(async {
+            let working = async {
                 worker.ready().await?;
                 output::line(format_args!("working for {}", self.connection.server))?;
                 Err(worker.refused().await.into())
-            });
-            let outcome = working.await.unwrap_or(Ok(()));
+            };
+            let renewing = renewals.follow(|| connect().map(|client| worker.set_client(client)));
+            let reloading = reloads.follow(async || Ok(worker.reload(&load()?).await?));
+            let outcome = tokio::select! {
+                outcome = working => outcome,
+                () = signals.next() => Ok(()),
+                _ = futures::future::join(renewing, reloading) => Ok(()),
+            };
             signals.drain(worker.shutdown()).await.and(outcome)
         })
     }

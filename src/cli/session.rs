@@ -46,6 +46,10 @@ pub struct Connection {
 }
 
 impl Connection {
+    pub fn certificate_files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.tls_ca, &self.tls_cert, &self.tls_key].into_iter().flatten()
+    }
+
     pub fn builder(&self) -> Result<ClientBuilder> {
         let read = |path: &Path| {
             text::read(path).with_context(|| format!("cannot read {}", path.display()))

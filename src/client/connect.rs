@@ -2,13 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, uri::PathAndQuery};
+use http::{HeaderValue, Response, uri::PathAndQuery};
 use tonic::{
     Request,
+    body::Body,
     client::Grpc,
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 use tonic_prost::ProstCodec;
+use tower::ServiceExt;
 
 use super::{
     Client, Error, Transport,
@@ -134,13 +136,22 @@ impl ClientBuilder {
     }
 
     fn client(&self, channel: Channel) -> Result<Client, Error> {
-        let mut transport = Transport::new(channel);
+        let mut transport = Transport::new(channel.map_response(without_gateway_page));
         if let Some(token) = &self.token {
             let header = HeaderValue::try_from(format!("Bearer {}", token.expose()))
                 .map_err(|_| Error::Settings("the token must be visible ASCII".into()))?;
             transport = transport.with_authorization(header);
         }
         Ok(Client { builder: Some(Arc::new(self.clone())), ..Client::new(transport) })
+    }
+}
+
+/// Drops the page that a proxy sends when it has lost its server. tonic would take that for a bad
+/// message, and without it gives `UNAVAILABLE`, which is tried again.
+fn without_gateway_page(response: Response<Body>) -> Response<Body> {
+    match response.status().as_u16() {
+        502..=504 => response.map(|_| Body::empty()),
+        _ => response,
     }
 }
 

@@ -34,6 +34,8 @@ const POLL: Duration = Duration::from_millis(200);
 const EAGER_POLL: Duration = Duration::from_millis(40);
 /// A longer gap between two reads may hide an outage, and counts only as this.
 const LONGEST_GAP: Duration = Duration::from_millis(500);
+/// How long a node that is stopping leaves a free lead to the others.
+const DEFERENCE: Duration = Duration::from_secs(1);
 const CLOCK_POLL: Duration = Duration::from_secs(1);
 const JOIN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -41,7 +43,8 @@ pub struct Election {
     pub cluster: Arc<Cluster>,
     /// What answers calls while this node leads.
     pub services: Transport,
-    pub join: JoinRequest,
+    /// A reload changes its kinds.
+    pub join: watch::Receiver<JoinRequest>,
     /// Unset on SQLite, which has one node.
     pub identity: Option<Identity>,
     /// Starts what else runs only on a leader.
@@ -81,7 +84,9 @@ impl Election {
             if is_database && self.is_starting() {
                 return Err(cause);
             }
-            self.cluster.lose_link(cause.clone());
+            // After a handover the node still serves, so calls must wait for the next leader.
+            let has_handed_over = cause == Refusal::ShuttingDown;
+            self.cluster.lose_link(if has_handed_over { no_leader() } else { cause.clone() });
             if is_database && fault.replace(cause).is_some() {
                 sleep(EAGER_POLL * 2).await;
             }
@@ -106,7 +111,8 @@ impl Election {
         tracing::info!("this node leads");
         (self.on_lead)(&engine);
         let link = Link::local(engine.clone(), self.services.clone());
-        let _membership = link.join(self.join.clone()).await;
+        let join = self.join.borrow().clone();
+        let _membership = link.join(join).await;
         let serve = async {
             // On SQLite taking over writes nothing, so it does not show that the disk has mended.
             if let Some(fault) = fault.filter(|_| is_alone) {
@@ -118,7 +124,10 @@ impl Election {
         };
         tokio::select! {
             () = serve => {}
-            () = engine.ended.cancelled() => tracing::warn!("this node no longer leads: {}", engine.cause()),
+            () = engine.ended.cancelled() => match engine.cause() {
+                Refusal::ShuttingDown => tracing::info!("this node hands over the lead"),
+                cause => tracing::warn!("this node no longer leads: {cause}"),
+            },
             () = self.shutdown.cancelled() => {
                 cluster.lose_link(Refusal::ShuttingDown);
                 engine.resign();
@@ -135,6 +144,7 @@ impl Election {
         let mut following: Option<Following> = None;
         // The term whose trouble has been logged.
         let mut told = None;
+        let mut vacant_since = None;
         loop {
             let last = db.last_commit().await.map_err(Refusal::from).and_then(|last| {
                 last.ok_or_else(|| Refusal::DatabaseUnavailable("its tables are not filled".into()))
@@ -162,7 +172,11 @@ impl Election {
                     if following.take_if(|it| is_vacant || it.token != last.token).is_some() {
                         cluster.lose_link(no_leader());
                     }
-                    if is_vacant && last.format <= node.format {
+                    vacant_since = is_vacant.then(|| vacant_since.unwrap_or(read));
+                    let defers = cluster.is_stopping()
+                        && node.store.is_shared()
+                        && vacant_since.is_some_and(|since| since.elapsed() < DEFERENCE);
+                    if is_vacant && !defers && last.format <= node.format {
                         return Ok(last);
                     }
                     if following.is_none() && !is_vacant && !last.leadership.address.is_empty() {
@@ -170,7 +184,7 @@ impl Election {
                     }
                     let trouble = following.as_ref().and_then(|it| it.trouble.borrow().clone());
                     let (fault, is_lasting) = match trouble {
-                        _ if is_vacant => (too_old(last.format, node.format), true),
+                        _ if is_vacant && !defers => (too_old(last.format, node.format), true),
                         // A leader that has died cannot be reached either, but is soon replaced.
                         Some((fault, since)) => (fault, since.elapsed() > SILENCE && !is_same),
                         None => (no_leader(), false),
@@ -225,12 +239,13 @@ async fn stay_linked(
     cluster: &Cluster,
     address: &str,
     identity: &Identity,
-    join: &JoinRequest,
+    join: &watch::Receiver<JoinRequest>,
     on_link: impl FnOnce(),
 ) -> Result<(), BoxError> {
     let joining = async {
         let link = Link::connect(address, identity).await?;
-        link.join(join.clone()).await.map(|membership| (link, membership))
+        let join = join.borrow().clone();
+        link.join(join).await.map(|membership| (link, membership))
     };
     let (link, mut membership) =
         timeout(JOIN_TIMEOUT, joining).await.map_err(|_| "no answer")??;

@@ -30,7 +30,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{engine::Node, model::Refusal};
+use crate::{
+    engine::{Engine, Node},
+    model::Refusal,
+};
 
 /// How long a call waits for there to be a leader, which is longer than a takeover takes.
 pub const LEADER_WAIT: Duration = Duration::from_secs(5);
@@ -44,6 +47,7 @@ pub struct Cluster {
     pub id: u64,
     state: watch::Sender<State>,
     reaches_database: AtomicBool,
+    is_stopping: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -56,7 +60,8 @@ pub struct State {
 impl Cluster {
     pub fn new(node: Arc<Node>) -> Arc<Cluster> {
         let state = watch::Sender::new(State { link: None, fault: Some(no_leader()) });
-        Arc::new(Cluster { node, id: rand::random(), state, reaches_database: true.into() })
+        let (reaches_database, is_stopping) = (true.into(), false.into());
+        Arc::new(Cluster { node, id: rand::random(), state, reaches_database, is_stopping })
     }
 
     pub fn changes(&self) -> watch::Receiver<State> {
@@ -66,6 +71,27 @@ impl Cluster {
     /// The link to the leader, if there is one now.
     pub fn link(&self) -> Option<Arc<Link>> {
         self.state.borrow().link.clone().filter(|link| !link.ended.is_cancelled())
+    }
+
+    /// The leader, if that is this node.
+    pub fn engine(&self) -> Option<Engine> {
+        self.link()?.engine().cloned()
+    }
+
+    /// Whether a shutdown has begun. From then on the node leads only if no other will.
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
+    }
+
+    /// Begins a shutdown. A leader that has followers resigns, and waits a while for its successor.
+    pub async fn hand_over(&self) {
+        self.is_stopping.store(true, Relaxed);
+        if let Some(engine) = self.engine().filter(|engine| engine.members.all().len() > 1) {
+            engine.resign();
+            engine.ended.cancelled().await;
+            // The shutdown goes on with or without one.
+            let _ = self.wait_for_link(false).await;
+        }
     }
 
     pub fn reaches_database(&self) -> bool {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::proto::Schedule;
 
-const KEYS: [&str; 19] = [
+const KEYS: [&str; 20] = [
     "listen",
     "advertise",
     "insecure",
@@ -29,6 +29,7 @@ const KEYS: [&str; 19] = [
     "lease",
     "stop_grace",
     "shutdown_grace",
+    "shutdown_delay",
     "keepalive",
     "retention",
     "files",
@@ -82,6 +83,7 @@ fn config(file: &Table) -> Result<Config> {
         lease: positive("lease")?.unwrap_or(default.lease),
         stop_grace: duration("stop_grace")?.unwrap_or(default.stop_grace),
         shutdown_grace: duration("shutdown_grace")?.unwrap_or(default.shutdown_grace),
+        shutdown_delay: duration("shutdown_delay")?,
         keepalive: positive("keepalive")?.unwrap_or(default.keepalive),
         retention: positive("retention")?,
         keys: queues::keys(file)?,

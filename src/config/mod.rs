@@ -6,6 +6,9 @@ mod file;
 mod kinds;
 mod message;
 mod queues;
+#[cfg(feature = "server")]
+pub(crate) mod renewal;
+mod restart;
 pub(crate) mod text;
 mod value;
 mod variables;
@@ -42,6 +45,9 @@ pub struct Config {
     pub stop_grace: Duration,
     /// How long a shutdown lets running tasks finish.
     pub shutdown_grace: Duration,
+    /// How long a server that is shutting down says that it is not ready, and still serves. Unset
+    /// means 5 s, or none on SQLite.
+    pub shutdown_delay: Option<Duration>,
     /// The longest that a stream stays silent.
     pub keepalive: Duration,
     /// How long finished tasks are kept, unless their queue says otherwise. Unset keeps what the
@@ -80,6 +86,7 @@ impl Default for Config {
             lease: Duration::from_secs(15),
             stop_grace: Duration::from_secs(10),
             shutdown_grace: Duration::from_secs(15),
+            shutdown_delay: None,
             keepalive: Duration::from_secs(20),
             retention: None,
             files: None,
@@ -205,7 +212,7 @@ pub struct Tls {
 }
 
 /// A Redis list to take tasks from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RedisIntake {
     /// The Redis server.
     pub url: Secret,

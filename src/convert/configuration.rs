@@ -11,16 +11,12 @@ use super::{
 };
 use crate::{
     cluster::proto::{ConfigureRequest, JoinRequest, Kind},
-    engine::members::Member,
+    engine::members::{LiveKinds, Member},
     model::{KindSettings, Kinds, decide::Configuration},
 };
 
 pub fn member(join: JoinRequest) -> Result<Member> {
-    let (node, mut kinds) = (join.node.unwrap_or_default(), BTreeMap::new());
-    for (name, settings) in join.kinds {
-        let settings = kind(&name, settings).map_err(|it| it.at(format_args!("kinds.{name}")))?;
-        kinds.insert(name, settings);
-    }
+    let node = join.node.unwrap_or_default();
     Ok(Member {
         name: node.name,
         address: node.address,
@@ -31,9 +27,18 @@ pub fn member(join: JoinRequest) -> Result<Member> {
         lease: duration("lease", join.lease)?.unwrap_or_default(),
         stop_grace: duration("stop_grace", join.stop_grace)?.unwrap_or_default(),
         keepalive: duration("keepalive", join.keepalive)?.unwrap_or_default(),
-        kinds: Arc::new(Kinds(kinds)),
+        kinds: LiveKinds::new(kinds(join.kinds)?),
         inbox: join.inbox,
     })
+}
+
+pub fn kinds(all: impl IntoIterator<Item = (String, Kind)>) -> Result<Arc<Kinds>> {
+    let mut kinds = BTreeMap::new();
+    for (name, settings) in all {
+        let settings = kind(&name, settings).map_err(|it| it.at(format_args!("kinds.{name}")))?;
+        kinds.insert(name, settings);
+    }
+    Ok(Arc::new(Kinds(kinds)))
 }
 
 fn kind(kind: &str, settings: Kind) -> Result<KindSettings> {

@@ -11,7 +11,7 @@ mod summary;
 mod task;
 mod value;
 
-pub use configuration::{configuration, member};
+pub use configuration::{configuration, kinds, member};
 pub use history::{history, history_question};
 pub use queue::{fields, key, key_names, key_settings, queue, queue_settings};
 pub use report::{hello, instructions, message};

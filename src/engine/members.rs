@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use crate::model::{Kinds, Time};
@@ -17,9 +18,26 @@ pub struct Member {
     pub lease: Duration,
     pub stop_grace: Duration,
     pub keepalive: Duration,
-    pub kinds: Arc<Kinds>,
+    pub kinds: LiveKinds,
     /// It wants the inbox table read.
     pub inbox: bool,
+}
+
+/// The kinds of a node's file, which a reload replaces.
+pub struct LiveKinds(RwLock<Arc<Kinds>>);
+
+impl LiveKinds {
+    pub fn new(kinds: Arc<Kinds>) -> LiveKinds {
+        LiveKinds(RwLock::new(kinds))
+    }
+
+    pub fn get(&self) -> Arc<Kinds> {
+        self.0.read().clone()
+    }
+
+    pub fn set(&self, kinds: Arc<Kinds>) {
+        *self.0.write() = kinds;
+    }
 }
 
 #[derive(Clone, Default)]
@@ -46,11 +64,15 @@ impl Members {
         all
     }
 
+    pub fn wanting_inbox(&self) -> Option<Arc<Member>> {
+        self.all().into_iter().find(|member| member.inbox)
+    }
+
     /// Waits for there to be a node that wants the inbox read.
     pub async fn inbox_reader(&self) -> Arc<Member> {
         let mut changes = self.0.subscribe();
         loop {
-            if let Some(member) = self.all().into_iter().find(|member| member.inbox) {
+            if let Some(member) = self.wanting_inbox() {
                 return member;
             }
             let _ = changes.changed().await;

@@ -45,7 +45,7 @@ use self::{
     commit::{CommitLoop, Job, Request},
     counters::Counters,
     history::History,
-    members::Members,
+    members::{LiveKinds, Members},
     timers::Timers,
     watch::Hub,
     work::Streams,
@@ -53,7 +53,7 @@ use self::{
 use crate::{
     budget,
     files::FileStore,
-    model::{Core, Kinds, Now, Payload, Refusal, Task, decide::Decision},
+    model::{Core, Now, Payload, Refusal, Task, decide::Decision},
     store::{CommitHeader, Store},
 };
 
@@ -65,7 +65,7 @@ pub struct Node {
     pub files: FileStore,
     pub clock: Clock,
     pub counters: Counters,
-    pub kinds: Arc<Kinds>,
+    pub kinds: LiveKinds,
     /// The newest format that it knows.
     pub format: u32,
     /// Where other nodes reach it.

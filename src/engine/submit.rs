@@ -47,12 +47,12 @@ pub async fn batch(engine: &Engine, drafts: Vec<Draft>, by: Submitter) -> Result
 
 /// Stores tasks in order, and answers each with its id and whether it was a duplicate. It reads no
 /// further while a queue is full. In both its input and its output, an outer error ends the stream
-/// and an inner one refuses one task.
-pub fn stream<S: Stream<Item = Result<Result<Draft>>>>(
+/// and an inner one refuses one task. `by` is asked for each batch, since a stream outlasts reloads.
+pub fn stream<S: Stream<Item = Result<Result<Draft>>>, B: Fn() -> Origin>(
     engine: &Engine,
     drafts: S,
-    by: Submitter,
-) -> impl Stream<Item = Result<Vec<(Name, Result<bool>)>>> + use<S> {
+    by: B,
+) -> impl Stream<Item = Result<Vec<(Name, Result<bool>)>>> + use<S, B> {
     let engine = engine.clone();
     try_stream! {
         let mut drafts = std::pin::pin!(drafts.fuse());
@@ -84,7 +84,8 @@ pub fn stream<S: Stream<Item = Result<Result<Draft>>>>(
             let later = window.split_off(size.min(window.len()));
             let chosen = |draft: &Draft| if draft.id_origin != IdOrigin::Chosen { Name::default() } else { draft.spec.id.clone() };
             let chosen_ids: Vec<Name> = window.iter().map(chosen).collect();
-            let Submitted { answers, rest, .. } = hand_in(&engine, window, Mode::Each, by.clone()).await?;
+            let by = Submitter { origin: by(), deadline: None };
+            let Submitted { answers, rest, .. } = hand_in(&engine, window, Mode::Each, by).await?;
             // Offering a full queue much more than it takes would only cost look-ups.
             size = if rest.is_empty() { size * 2 } else { answers.len() + 1 }.min(WINDOW_TASKS);
             window = rest;

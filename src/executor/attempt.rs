@@ -1,7 +1,7 @@
 //! One attempt, shared by its handler and the stream that reports on it. Its *news* is whatever has
 //! yet to be reported: progress, log text, a checkpoint and the outcome.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, atomic::AtomicU32};
 
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::mpsc::UnboundedSender};
@@ -28,7 +28,7 @@ pub struct Link {
     /// The stream's runtime, which no handler can block.
     pub timers: Handle,
     /// How many of them run at once.
-    pub slots: u32,
+    pub slots: AtomicU32,
     /// Cancelled once the worker takes no more tasks.
     pub shutdown: CancellationToken,
 }
@@ -199,6 +199,18 @@ impl Attempt {
     /// Whether it has an outcome.
     pub fn is_finished(&self) -> bool {
         self.news.lock().outcome.is_some()
+    }
+
+    /// How it ended, as a label for the metrics.
+    pub fn outcome_name(&self) -> Option<&'static str> {
+        Some(match self.news.lock().outcome.as_ref()? {
+            Outcome::Result(_) => "succeeded",
+            Outcome::Failure(_) if self.stop_reason().is_some() => "stopped",
+            Outcome::Failure(_) => "failed",
+            Outcome::Snooze(_) => "snoozed",
+            Outcome::Spawn(_) => "spawned",
+            Outcome::Decline(_) => "declined",
+        })
     }
 
     /// Has its outcome and its checkpoint, if any, reported again. A spawn or a snooze that arrived

@@ -3,7 +3,11 @@
 //! Each attempt runs under the monitor as any other does: its handler joins a batch, and waits for
 //! its own outcome. So timeouts, stops and retries need nothing here.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -55,7 +59,7 @@ impl<P: Send + 'static> Batcher<P> {
             let mut waiting = self.waiting.lock();
             waiting.push(Member { context: context.clone(), input, started });
             // With every slot taken, no more can come.
-            if waiting.len() >= self.max_tasks.min(link.slots as usize) {
+            if waiting.len() >= self.max_tasks.min(link.slots.load(Ordering::Relaxed) as usize) {
                 self.start(&mut waiting);
             }
         }

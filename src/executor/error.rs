@@ -144,6 +144,14 @@ pub enum WorkerError {
         /// What is wrong with it.
         problem: String,
     },
+    /// The address for its probes and metrics is malformed, unknown or taken.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// The address as given.
+        address: String,
+        /// What the system said.
+        cause: String,
+    },
     /// The server refused it for a reason that trying again cannot mend, such as a bad token.
     #[error("the server refused the worker for {kind:?}: {}", status.message())]
     Refused {

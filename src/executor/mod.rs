@@ -28,8 +28,10 @@ mod kinds;
 mod log;
 mod monitor;
 mod payload;
+mod probes;
 mod readiness;
 mod session;
+mod sessions;
 mod spawn;
 mod template;
 mod upload;
@@ -41,3 +43,5 @@ pub use context::Context;
 pub use error::{TaskError, WorkerError};
 pub use handlers::Handlers;
 pub use worker::{RunningWorker, Worker};
+#[cfg(feature = "server")]
+pub(crate) use {probes::OPEN_METRICS, sessions::Sessions};

@@ -10,7 +10,7 @@ use tracing::{Instrument, Span};
 use super::{Context, TaskError, attempt::Attempt, handlers::Handler, readiness::Check};
 use crate::{
     limits,
-    proto::{FailureReason, KindDefaults, Payload},
+    proto::{FailureReason, Hello, KindDefaults, Payload},
     trace,
 };
 
@@ -45,6 +45,25 @@ pub struct Group {
     pub monitors: BTreeMap<String, Arc<Monitor>>,
 }
 
+impl Group {
+    /// What it says of its kinds and slots when its stream opens.
+    pub fn hello(&self) -> Hello {
+        let monitors = || self.monitors.iter().map(|(kind, it)| (kind.clone(), it));
+        Hello {
+            kinds: self.monitors.keys().cloned().collect(),
+            slots: self.slots,
+            defaults: monitors()
+                .filter_map(|(kind, it)| Some((kind, it.defaults.clone()?)))
+                .collect(),
+            kind_slots: monitors()
+                .map(|(kind, it)| (kind, it.slots))
+                .filter(|(_, slots)| *slots < self.slots)
+                .collect(),
+            ..Hello::default()
+        }
+    }
+}
+
 /// A group's threads, started by its first task.
 ///
 /// They are a runtime apart from the one that serves and sends heartbeats, and from other groups',
@@ -52,12 +71,28 @@ pub struct Group {
 pub struct Pool {
     group: Arc<Group>,
     runtime: Option<Runtime>,
+    /// Runtimes that were made for fewer slots, and may still have attempts.
+    outgrown: Vec<Runtime>,
 }
 
 impl Pool {
     /// A pool with no threads yet.
-    pub fn new(group: Group) -> Self {
-        Pool { group: Arc::new(group), runtime: None }
+    pub fn new(group: Arc<Group>) -> Self {
+        Pool { group, runtime: None, outgrown: Vec::new() }
+    }
+
+    /// Runs later attempts with this group's handlers.
+    pub fn set_group(&mut self, group: Arc<Group>) {
+        if group.slots > self.group.slots {
+            self.outgrown.extend(self.runtime.take());
+        }
+        self.group = group;
+    }
+
+    /// Lets its threads go. The next attempt starts new ones.
+    pub fn release(&mut self) {
+        // An ordinary drop would wait for a thread that may never return.
+        self.outgrown.drain(..).chain(self.runtime.take()).for_each(Runtime::shutdown_background);
     }
 
     /// Starts attempts, each of which will be finished.
@@ -85,7 +120,7 @@ impl Pool {
     /// Wakes an idle thread. Tokio lets one thread at a time watch timers and sockets, and if a
     /// handler blocks that one, the others sleep on until something wakes them.
     pub fn nudge(&self) {
-        if let Some(runtime) = &self.runtime {
+        for runtime in self.outgrown.iter().chain(&self.runtime) {
             runtime.spawn(async {});
         }
     }
@@ -105,10 +140,7 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        // An ordinary drop would wait for a thread that may never return.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+        self.release();
     }
 }
 

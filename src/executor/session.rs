@@ -3,14 +3,24 @@
 //! An attempt is in `attempts` from its assignment until the server settles its outcome. That set is
 //! what a new stream resumes, and what a shutdown waits for.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     runtime::Handle,
-    sync::mpsc::{self, Sender, UnboundedReceiver},
+    sync::{
+        mpsc::{self, Sender, UnboundedReceiver},
+        watch,
+    },
     time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -36,51 +46,86 @@ const LEAST_TIME_TO_CONNECT: Duration = Duration::from_secs(2);
 /// How long each of the last steps of a shutdown may take.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
-type Attempts = Arc<Mutex<HashMap<String, Arc<Attempt>>>>;
+type Attempts = Mutex<HashMap<String, Arc<Attempt>>>;
+/// By kind, and then by outcome.
+type Outcomes = HashMap<String, HashMap<&'static str, u64>>;
+
+/// What a session is to run.
+#[derive(Clone)]
+pub struct Wanted {
+    pub group: Arc<Group>,
+    /// A reload has removed its kind, so it only finishes what it has begun.
+    pub is_retired: bool,
+}
+
+/// The part of a session that a reload changes, and that the probes read.
+pub struct Shared {
+    pub wanted: watch::Sender<Wanted>,
+    pub attempts: Attempts,
+    pub is_connected: AtomicBool,
+    /// This machine has what its kinds need.
+    pub can_run: AtomicBool,
+    /// Counted only for a worker that serves metrics.
+    pub outcomes: Option<Mutex<Outcomes>>,
+}
+
+impl Shared {
+    fn count(&self, kind: &str, outcome: &'static str) {
+        if let Some(outcomes) = &self.outcomes {
+            *outcomes.lock().entry(kind.into()).or_default().entry(outcome).or_default() += 1;
+        }
+    }
+}
 
 /// The worker's side of one stream.
 pub struct Session {
+    /// Less what its group says.
     hello: Hello,
+    shared: Arc<Shared>,
+    current: Wanted,
+    reloads: watch::Receiver<Wanted>,
+    /// Changes when the worker's certificates do.
+    clients: watch::Receiver<Client>,
     link: Arc<Link>,
     outbox: UnboundedReceiver<Arc<Attempt>>,
     /// Taken from the outbox, and too large for the last request.
     left_over: Option<Report>,
-    attempts: Attempts,
     readiness: Readiness,
     pool: Pool,
     lease: Duration,
-    stop_grace: Duration,
     shutdown: CancellationToken,
 }
 
 impl Session {
     /// A session that will introduce itself with `hello`, and assumes `lease` until it is told.
     pub fn new(
-        client: Client,
-        group: Group,
+        mut clients: watch::Receiver<Client>,
+        shared: Arc<Shared>,
         hello: Hello,
         lease: Duration,
         shutdown: CancellationToken,
     ) -> Self {
         let (sender, outbox) = mpsc::unbounded_channel();
-        // Only commands have a check, and they share no stream.
-        let check = group.monitors.values().find_map(|monitor| monitor.check.clone());
-        let stop_grace = group.monitors.values().map(|monitor| monitor.stop_grace).max();
+        let mut reloads = shared.wanted.subscribe();
+        let current = reloads.borrow_and_update().clone();
+        let client = clients.borrow_and_update().clone();
         Session {
             hello,
             link: Arc::new(Link {
                 client: client.into(),
                 outbox: sender,
                 timers: Handle::current(),
-                slots: group.slots,
+                slots: current.group.slots.into(),
                 shutdown: shutdown.clone(),
             }),
             outbox,
             left_over: None,
-            attempts: Attempts::default(),
-            readiness: Readiness::new(group.name.clone(), check),
-            stop_grace: stop_grace.unwrap_or_default(),
-            pool: Pool::new(group),
+            readiness: readiness(&current.group),
+            pool: Pool::new(current.group.clone()),
+            shared,
+            current,
+            reloads,
+            clients,
             lease,
             shutdown,
         }
@@ -88,16 +133,20 @@ impl Session {
 
     /// Works until shut down, and calls `answered` with the server's answer to each Hello.
     /// After a refusal there is nobody to report to, so it stops its attempts and returns.
-    pub async fn run(mut self, shutdown_grace: Duration, answered: impl Fn(Result<(), Status>)) {
-        let (attempts, shutdown, stop_grace) =
-            (self.attempts.clone(), self.shutdown.clone(), self.stop_grace);
+    pub async fn run(
+        mut self,
+        shutdown_grace: Duration,
+        stop_grace: Duration,
+        answered: impl Fn(Result<(), Status>),
+    ) {
+        let (shared, shutdown) = (self.shared.clone(), self.shutdown.clone());
         let out_of_time = async {
             shutdown.cancelled().await;
             sleep(shutdown_grace).await;
             // Again and again, since an assignment may still be on its way.
             let deadline = Instant::now() + stop_grace + LAST_WORDS;
             while Instant::now() < deadline + LAST_WORDS {
-                interrupt(&attempts, deadline).await;
+                interrupt(&shared.attempts, deadline).await;
                 sleep(FIRST_PAUSE).await;
             }
         };
@@ -107,7 +156,7 @@ impl Session {
         };
         if let Some(status) = refusal {
             answered(Err(status));
-            interrupt(&attempts, Instant::now() + stop_grace + LAST_WORDS).await;
+            interrupt(&shared.attempts, Instant::now() + stop_grace + LAST_WORDS).await;
         }
     }
 
@@ -117,24 +166,44 @@ impl Session {
     ) -> Result<(), Status> {
         let mut pause = FIRST_PAUSE;
         let mut was_accepted = false;
-        while !self.is_drained() {
+        // A stream that broke may have lost an assignment, which would wait out its lease if the
+        // worker left now. So even a drained session tries once more.
+        let mut has_broken = false;
+        loop {
+            self.reload();
+            if self.is_drained() && !has_broken {
+                self.shared.is_connected.store(false, Relaxed);
+                self.pool.release();
+                // A later reload may bring a retired kind back.
+                match self.shutdown.run_until_cancelled(self.reloads.changed()).await {
+                    Some(_) => continue,
+                    None => return Ok(()),
+                }
+            }
             let result = match self.connect().await {
                 Ok((requests, responses)) => {
+                    self.shared.is_connected.store(true, Relaxed);
                     answered(Ok(()));
                     if pause > FIRST_PAUSE {
                         tracing::info!(worker = self.hello.name, "connected to the server");
                     }
                     (pause, was_accepted) = (FIRST_PAUSE, true);
-                    self.exchange(requests, responses).await
+                    let result = self.exchange(requests, responses).await;
+                    has_broken = result.is_err();
+                    result
                 }
-                Err(status) => Err(status),
+                Err(status) => {
+                    has_broken = false;
+                    Err(status)
+                }
             };
             let Err(status) = result else { continue };
+            self.shared.is_connected.store(false, Relaxed);
             if is_refusal(&status, was_accepted) {
                 return Err(status);
             }
             if self.is_drained() {
-                break;
+                continue;
             }
             if pause == FIRST_PAUSE {
                 let (worker, error) = (&self.hello.name, client::Error::from(status));
@@ -144,23 +213,52 @@ impl Session {
             sleep(pause.min(longest).mul_f64(rand::random_range(0.5..=1.0))).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
-        Ok(())
+    }
+
+    fn is_draining(&self) -> bool {
+        self.current.is_retired || self.shutdown.is_cancelled()
     }
 
     fn is_drained(&self) -> bool {
-        self.shutdown.is_cancelled() && self.attempts.lock().is_empty()
+        self.is_draining() && self.shared.attempts.lock().is_empty()
+    }
+
+    /// Takes in the latest reload. Returns true if the server must be told, which takes a new stream.
+    /// That resumes the running attempts, so they count against the new slots.
+    fn reload(&mut self) -> bool {
+        let new = self.reloads.borrow_and_update().clone();
+        let old = std::mem::replace(&mut self.current, new.clone());
+        let was_ready = self.readiness.is_ready();
+        if !Arc::ptr_eq(&old.group, &new.group) {
+            self.readiness = readiness(&new.group);
+            self.link.slots.store(new.group.slots, Relaxed);
+            self.pool.set_group(new.group.clone());
+        }
+        old.is_retired != new.is_retired
+            || was_ready != self.readiness.is_ready()
+            || old.group.hello() != new.group.hello()
+    }
+
+    /// Whether this machine can run its kinds, which the probes are told too.
+    fn can_run(&self) -> bool {
+        self.shared.can_run.store(self.readiness.is_ready(), Relaxed);
+        self.readiness.is_ready()
     }
 
     /// Opens a stream and takes the answer to its Hello.
     async fn connect(&mut self) -> Result<(Sender<WorkRequest>, Streaming<WorkResponse>), Status> {
-        let resume = self.attempts.lock().keys().cloned().collect();
+        let resume = self.shared.attempts.lock().keys().cloned().collect();
+        let Hello { worker_id, name, queues, .. } = self.hello.clone();
         let first = WorkRequest {
-            hello: Some(Hello { resume, ..self.hello.clone() }),
+            hello: Some(Hello { worker_id, name, queues, resume, ..self.current.group.hello() }),
             reports: Vec::new(),
-            drain: self.shutdown.is_cancelled() || !self.readiness.is_ready(),
+            drain: !self.can_run() || self.is_draining(),
         };
         let (requests, receiver) = mpsc::channel(1);
         requests.try_send(first).expect("a new channel has room");
+        if self.clients.has_changed().is_ok_and(|has_changed| has_changed) {
+            *self.link.client.lock() = self.clients.borrow_and_update().clone();
+        }
         let mut workers = self.link.client.lock().workers();
         let open = async {
             let mut responses = workers.work(ReceiverStream::new(receiver)).await?.into_inner();
@@ -169,13 +267,13 @@ impl Session {
         };
         let patience = self.longest_silence().max(LEAST_TIME_TO_CONNECT);
         let (answer, responses) = timeout(patience, open).await.map_err(|_| self.hang_up())??;
-        self.attempts.lock().values().for_each(Attempt::report_again);
+        self.shared.attempts.lock().values().for_each(Attempt::report_again);
         self.receive(answer);
         Ok((requests, responses))
     }
 
-    /// Reports and listens until the stream breaks, a shutdown has nothing left to wait for, or the
-    /// kind can run again, which takes a new stream since a drain cannot be undone.
+    /// Reports and listens until the stream breaks, a drain has nothing left to wait for, a reload
+    /// needs a new Hello, or the kind can run again, since a drain cannot be undone.
     async fn exchange(
         &mut self,
         requests: Sender<WorkRequest>,
@@ -191,7 +289,7 @@ impl Session {
         // has some, so a busy stream gets larger batches with no timer.
         let mut due = self.left_over.is_some();
         let mut first = None;
-        let mut drain = false;
+        let mut drain = self.current.is_retired;
         let result = loop {
             if drain && !due && self.is_drained() {
                 break Ok(());
@@ -203,8 +301,13 @@ impl Session {
                     due = self.left_over.is_some();
                 }
                 () = &mut shutdown, if !drain => (drain, due) = (true, true),
+                Ok(()) = self.reloads.changed() => {
+                    if self.reload() {
+                        break Ok(());
+                    }
+                }
                 _ = heartbeat.tick() => {
-                    if !self.attempts.lock().is_empty() {
+                    if !self.shared.attempts.lock().is_empty() {
                         self.pool.nudge();
                     }
                     due = true;
@@ -230,13 +333,13 @@ impl Session {
         result?;
         drop(requests);
         // Assignments may have crossed the drain on the wire. If so they run, on a new stream.
-        let _: Result<Option<Infallible>, _> = timeout(LAST_WORDS, async {
-            loop {
-                self.receive(responses.message().await.ok()??);
+        let rest = async {
+            while let Some(response) = responses.message().await? {
+                self.receive(response);
             }
-        })
-        .await;
-        Ok(())
+            Ok(())
+        };
+        timeout(LAST_WORDS, rest).await.unwrap_or(Ok(()))
     }
 
     /// The server speaks every fifth of a lease, and half leaves time to reach another node.
@@ -269,17 +372,20 @@ impl Session {
             }
             reports.push(report);
         }
-        WorkRequest { hello: None, reports, drain: drain || !self.readiness.is_ready() }
+        WorkRequest { hello: None, reports, drain: !self.can_run() || drain }
     }
 
     fn receive(&mut self, response: WorkResponse) {
         if let Some(lease) = response.lease.and_then(|lease| Duration::try_from(lease).ok()) {
             self.lease = lease.max(FIRST_PAUSE);
         }
-        let mut attempts = self.attempts.lock();
+        let mut attempts = self.shared.attempts.lock();
         for id in response.settled {
-            // One that is settled while it runs is no longer ours, but has a slot to give back.
-            if let Some(attempt) = attempts.remove(&id).filter(|attempt| !attempt.is_finished()) {
+            let Some(attempt) = attempts.remove(&id) else { continue };
+            if let Some(outcome) = attempt.outcome_name() {
+                self.shared.count(&attempt.assignment.kind, outcome);
+            } else {
+                // One that is settled while it runs is no longer ours, but has a slot to give back.
                 attempt.stop(FailureReason::WorkerLost);
                 attempts.insert(id, attempt);
             }
@@ -302,6 +408,12 @@ impl Session {
             self.pool.start(batch);
         }
     }
+}
+
+fn readiness(group: &Group) -> Readiness {
+    // Only commands have a check, and they share no stream.
+    let check = group.monitors.values().find_map(|monitor| monitor.check.clone());
+    Readiness::new(group.name.clone(), check)
 }
 
 /// Stops every attempt, and gives each an outcome by `deadline` even if its thread never returns.

@@ -1,31 +1,34 @@
 //! A worker: one session for each kind that it has a handler for, or for kinds that share slots.
 
-use std::{collections::BTreeSet, time::Duration};
-
-use tokio::sync::watch;
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
+use std::{
+    fmt,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
 };
+
+use tokio::{task::JoinHandle, time::timeout};
+use tokio_util::sync::DropGuard;
 
 use super::{
     Handlers, WorkerError,
-    command::{self, CommandHandler},
+    command::CommandHandler,
     kinds::{commands, groups},
     monitor::Group,
-    session::Session,
+    probes,
+    sessions::{Health, Sessions, Settings},
 };
-use crate::{Client, Config, limits, proto::Hello};
+use crate::{Client, Config};
+
+/// How long a shutdown waits for a probe or a scrape that is under way.
+const LAST_PROBE: Duration = Duration::from_millis(500);
 
 /// Runs tasks for a service, in the service's own process or in any other.
 pub struct Worker {
     client: Client,
     groups: Vec<Group>,
-    has_commands: bool,
-    name: String,
-    queues: Vec<String>,
-    lease: Duration,
-    shutdown_grace: Duration,
+    settings: Settings,
+    listener: Option<TcpListener>,
 }
 
 impl Worker {
@@ -34,20 +37,26 @@ impl Worker {
     /// The queue, timeout, `ttl` and retry that `config` gives any of them are declared to the
     /// server as that kind's defaults.
     pub fn new(client: Client, handlers: Handlers, config: &Config) -> Result<Self, WorkerError> {
-        let groups = groups(handlers, config)?;
-        if groups.is_empty() {
-            return Err(WorkerError::NoKinds);
-        }
+        let worker = Worker::embedded(client, handlers, config)?;
+        if worker.groups.is_empty() { Err(WorkerError::NoKinds) } else { Ok(worker) }
+    }
+
+    /// A server's own worker, which may have no kinds until a reload gives it some.
+    pub(crate) fn embedded(
+        client: Client,
+        handlers: Handlers,
+        config: &Config,
+    ) -> Result<Self, WorkerError> {
+        let groups = groups(handlers.clone(), config)?;
         let host = hostname::get().unwrap_or_else(|_| "worker".into());
-        Ok(Worker {
-            client,
-            groups,
-            has_commands: commands(config).next().is_some(),
+        let settings = Settings {
+            handlers,
+            config: config.clone(),
             name: host.to_string_lossy().into_owned(),
             queues: Vec::new(),
-            lease: config.lease,
-            shutdown_grace: config.shutdown_grace,
-        })
+            serves_metrics: false,
+        };
+        Ok(Worker { client, groups, settings, listener: None })
     }
 
     /// Refuses what [`new`](Self::new) would refuse in the configuration's kinds: a bad
@@ -69,14 +78,31 @@ impl Worker {
 
     /// Shows each of its streams as `<name>/<kind>`. The default is the host's name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = name.into();
+        self.settings.name = name.into();
         self
     }
 
     /// Takes tasks from these queues only. The default is every queue that its token allows.
     pub fn queues(mut self, queues: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.queues = queues.into_iter().map(Into::into).collect();
+        self.settings.queues = queues.into_iter().map(Into::into).collect();
         self
+    }
+
+    /// Opens `HOST:PORT`, to serve `/healthz`, `/readyz` and `/metrics` there while it runs. They
+    /// need no token.
+    pub fn listen(mut self, address: &str) -> Result<Self, WorkerError> {
+        let unusable = |cause: std::io::Error| WorkerError::Listen {
+            address: address.into(),
+            cause: cause.to_string(),
+        };
+        self.listener = Some(probes::bind(address).map_err(unusable)?);
+        self.settings.serves_metrics = true;
+        Ok(self)
+    }
+
+    /// Where it [listens](Self::listen), with the real port if 0 was asked for.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.listener.as_ref()?.local_addr().ok()
     }
 
     /// The kinds that it runs, each with its slots.
@@ -91,45 +117,10 @@ impl Worker {
     ///
     /// Outside a Tokio runtime.
     pub fn start(self) -> RunningWorker {
-        let unanswered = (0..self.groups.len()).collect();
-        let health = watch::Sender::new(Health { unanswered, refusal: None });
-        let (shutdown, sessions) = (CancellationToken::new(), TaskTracker::new());
-        if self.has_commands {
-            tokio::task::spawn_blocking(command::reclaim);
-        }
-        for (index, group) in self.groups.into_iter().enumerate() {
-            let kind = group.name.clone();
-            let monitors = || group.monitors.iter().map(|(kind, it)| (kind.clone(), it));
-            let hello = Hello {
-                worker_id: uuid::Uuid::new_v4().to_string(),
-                name: limits::cut(format!("{}/{kind}", self.name), limits::TEXT_BYTES),
-                kinds: group.monitors.keys().cloned().collect(),
-                queues: self.queues.clone(),
-                slots: group.slots,
-                resume: Vec::new(),
-                defaults: monitors()
-                    .filter_map(|(kind, it)| Some((kind, it.defaults.clone()?)))
-                    .collect(),
-                kind_slots: monitors()
-                    .map(|(kind, it)| (kind, it.slots))
-                    .filter(|(_, slots)| *slots < group.slots)
-                    .collect(),
-            };
-            let session =
-                Session::new(self.client.clone(), group, hello, self.lease, shutdown.clone());
-            let health = health.clone();
-            sessions.spawn(session.run(self.shutdown_grace, move |answer| {
-                health.send_modify(|health| match answer {
-                    Ok(()) => _ = health.unanswered.remove(&index),
-                    Err(status) => {
-                        let refusal = WorkerError::Refused { kind: kind.clone(), status };
-                        health.refusal.get_or_insert(refusal);
-                    }
-                });
-            }));
-        }
-        sessions.close();
-        RunningWorker { health, sessions, shutdown: shutdown.drop_guard() }
+        let sessions = Arc::new(Sessions::new(self.client, self.settings));
+        sessions.run(self.groups);
+        let probes = self.listener.map(|it| tokio::spawn(probes::serve(it, sessions.clone())));
+        RunningWorker { shutdown: sessions.shutdown.clone().drop_guard(), sessions, probes }
     }
 
     /// Works until `until` completes or the server refuses the worker, and then shuts down.
@@ -145,17 +136,10 @@ impl Worker {
 }
 
 /// A worker at work. Dropping it begins a shutdown without waiting for it.
-#[derive(Debug)]
 pub struct RunningWorker {
-    health: watch::Sender<Health>,
-    sessions: TaskTracker,
+    sessions: Arc<Sessions>,
+    probes: Option<JoinHandle<()>>,
     shutdown: DropGuard,
-}
-
-#[derive(Debug)]
-struct Health {
-    unanswered: BTreeSet<usize>,
-    refusal: Option<WorkerError>,
 }
 
 impl RunningWorker {
@@ -170,16 +154,48 @@ impl RunningWorker {
         self.wait(|_| false).await.expect("only a refusal ends the wait")
     }
 
+    /// Takes the kinds of `config`, or refuses it and changes nothing. Running attempts carry on,
+    /// also those of a kind that is gone. If the server has a change to judge, it waits for that.
+    ///
+    /// Returns the keys of any other settings that have changed, which need a restart.
+    pub async fn reload(&self, config: &Config) -> Result<Vec<&'static str>, WorkerError> {
+        let groups = self.sessions.groups(config)?;
+        self.sessions.propose(&groups).await?;
+        self.sessions.run(groups);
+        Ok(self.sessions.settings.config.needing_worker_restart(config))
+    }
+
+    /// Opens its later streams with `client`, as after its certificates were renewed.
+    pub fn set_client(&self, client: Client) {
+        self.sessions.client.send_replace(client);
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn sessions(&self) -> Arc<Sessions> {
+        self.sessions.clone()
+    }
+
     /// Takes no more tasks, lets running ones finish for `shutdown_grace`, then stops the rest,
     /// which run again elsewhere. Returns within `shutdown_grace + stop_grace` and two seconds.
     pub async fn shutdown(self) {
         drop(self.shutdown);
-        self.sessions.wait().await;
+        self.sessions.tasks.wait().await;
+        if let Some(probes) = self.probes {
+            let _ = timeout(LAST_PROBE, probes).await;
+        }
     }
 
     async fn wait(&self, done: impl Fn(&Health) -> bool) -> Option<WorkerError> {
-        let mut health = self.health.subscribe();
+        let mut health = self.sessions.health.subscribe();
         let health = health.wait_for(|health| health.refusal.is_some() || done(health)).await;
         health.expect("the sender is held here").refusal.clone()
+    }
+}
+
+impl fmt::Debug for RunningWorker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunningWorker")
+            .field("name", &self.sessions.settings.name)
+            .finish_non_exhaustive()
     }
 }

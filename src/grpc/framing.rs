@@ -1,7 +1,10 @@
 //! gRPC's messages within an HTTP body.
 
 use bytes::{BufMut, Bytes};
+use http::HeaderMap;
+use http_body::Frame;
 use prost::Message;
+use tonic::Status;
 
 /// Before each message: whether it is compressed, and its length.
 pub const HEADER: usize = 5;
@@ -28,4 +31,11 @@ pub fn frame(message: &impl Message) -> Bytes {
     bytes.put_u32(message.encoded_len() as u32);
     message.encode_raw(&mut bytes);
     bytes.into()
+}
+
+/// The last frame of a stream of replies.
+pub fn end(status: Status) -> Frame<Bytes> {
+    let mut trailers = HeaderMap::new();
+    status.add_header(&mut trailers).expect("it has no metadata of its own");
+    Frame::trailers(trailers)
 }

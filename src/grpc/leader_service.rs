@@ -15,7 +15,7 @@ use crate::{
     intake,
     model::{
         AttemptId, Core, File, Refusal,
-        decide::{files, submit::Need},
+        decide::{Origin, files, submit::Need},
     },
     store::{Detail, records::Recorded},
 };
@@ -46,9 +46,20 @@ impl LeaderService for Api {
     }
 
     async fn configure(&self, request: Request<ConfigureRequest>) -> Reply<ConfigureResponse> {
-        let (call, request) = open(request);
-        let (configuration, by) = (convert::configuration(request)?, call.origin());
-        call.engine.decide(move |core| Ok(configuration.apply(core, &by)?)).await?;
+        let (call, mut request) = open(request);
+        let kinds = convert::kinds(std::mem::take(&mut request.kinds))?;
+        let (configuration, member) = (convert::configuration(request)?, call.member.clone());
+        let by = Origin { kinds, ..call.origin() };
+        // In one decision, so that no schedule fires between the new queues and the new kinds.
+        let apply = move |core: &mut Core| {
+            configuration.apply(core, &by)?;
+            member.kinds.set(by.kinds.clone());
+            if member.is_leader {
+                core.kinds = by.kinds.clone();
+            }
+            Ok(())
+        };
+        call.engine.decide(apply).await?;
         reply(ConfigureResponse {})
     }
 

@@ -68,7 +68,7 @@ pub struct Call {
 
 impl Call {
     pub fn origin(&self) -> Origin {
-        let (scope, kinds) = (self.caller.scope.clone(), self.member.kinds.clone());
+        let (scope, kinds) = (self.caller.scope.clone(), self.member.kinds.get());
         Origin { scope, kinds, traceparent: Name::default() }
     }
 

@@ -107,18 +107,24 @@ impl Routes {
         if !is_host {
             request = request.map(|body| incoming::admit(&uri, body));
         }
+        let (revocation, method) = (caller.revocation.clone(), Method::of(uri.path()));
+        let is_stream = method.is_watch() || matches!(method, Method::TwoWay | Method::Transfer);
+        if let Some(revocation) = revocation.as_ref().filter(|_| is_stream) {
+            request = request.map(|body| revocation.limit_requests(body));
+        }
         let services = self.services.clone();
         let answer = async move {
-            if Method::of(uri.path()) == Method::Transfer {
+            if method == Method::Transfer {
                 request.extensions_mut().insert(caller);
                 return services.dispatch(request).await;
             }
             services.api.forwarder.forward(request, caller).await
         };
-        if is_host {
-            unattended(&api.runtime, answer.in_current_span()).await?
-        } else {
-            answer.await
-        }
+        // Only the host has no token to lose.
+        let Some(revocation) = revocation else {
+            return unattended(&api.runtime, answer.in_current_span()).await?;
+        };
+        let response = revocation.limit(answer).await??;
+        Ok(if is_stream { response.map(|body| revocation.limit_replies(body)) } else { response })
     }
 }

@@ -19,6 +19,7 @@ use crate::{
     cluster::{no_leader, proto::leader_service_server::LeaderServiceServer},
     engine::Engine,
     limits,
+    model::Refusal,
     proto::{
         node_service_server::NodeServiceServer, queue_service_server::QueueServiceServer,
         schedule_service_server::ScheduleServiceServer, task_service_server::TaskServiceServer,
@@ -93,9 +94,8 @@ impl Services {
     pub fn for_nodes(self: &Arc<Self>) -> Transport {
         let services = self.clone();
         Transport::new(service_fn(move |mut request: Request<Body>| {
-            let link = services.api.forwarder.cluster.link();
-            if let Some(engine) = link.as_ref().and_then(|link| link.engine()) {
-                request.extensions_mut().insert(engine.clone());
+            if let Some(engine) = services.api.forwarder.cluster.engine() {
+                request.extensions_mut().insert(engine);
             }
             if let Some(envelope) = Envelope::read(request.headers()) {
                 request.extensions_mut().insert(envelope);
@@ -124,6 +124,10 @@ impl Services {
         match call {
             Some(call) => drop(extensions.insert(call)),
             None if is_join && engine.is_some() => {}
+            // This tells the sender that the call was not begun, and so can go to the next leader.
+            None if self.api.forwarder.cluster.is_stopping() => {
+                return Ok(Status::from(Refusal::ShuttingDown).into_http());
+            }
             None => return Ok(Status::from(no_leader()).into_http()),
         }
         Ok(self.dispatch(request).await.unwrap_or_else(Status::into_http))

@@ -35,6 +35,7 @@ fn classify(refusal: &Refusal) -> (Code, &'static str) {
         Refusal::ScheduleDeclared(_) => (Code::FailedPrecondition, "SCHEDULE_DECLARED"),
         Refusal::AttemptEnded => (Code::FailedPrecondition, "ATTEMPT_ENDED"),
         Refusal::BadToken => (Code::Unauthenticated, "BAD_TOKEN"),
+        Refusal::TokenChanged => (Code::Unavailable, "TOKEN_CHANGED"),
         Refusal::NotAllowed(_) => (Code::PermissionDenied, "NOT_ALLOWED"),
         Refusal::ShuttingDown => (Code::Unavailable, "SHUTTING_DOWN"),
         Refusal::DatabaseUnavailable(_) => (Code::Unavailable, "DATABASE_UNAVAILABLE"),

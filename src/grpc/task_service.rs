@@ -18,14 +18,13 @@ use crate::{
     engine::{
         View, control,
         logs::{self, Reading},
-        read,
-        submit::{self, Submitter},
+        read, submit,
         watch::{self, Following, Update},
     },
     limits,
     model::{
         Draft, Name, Payload, Refusal, Seq,
-        decide::{Affected, Edit, control::Verb},
+        decide::{Affected, Edit, Origin, control::Verb},
     },
     proto::{self, task_service_server::TaskService},
     store::{self, Order},
@@ -144,8 +143,9 @@ impl TaskService for Api {
                     .inspect(|refusal| node.counters.refused(refusal.reason.clone())),
             })
         };
-        let answers =
-            self.stepwise(submit::stream(&call.engine, drafts, Submitter { deadline: None, ..by }));
+        let member = call.member.clone();
+        let origin = move || Origin { kinds: member.kinds.get(), ..by.origin.clone() };
+        let answers = self.stepwise(submit::stream(&call.engine, drafts, origin));
         let responses = answers.map_ok(move |answers| stream::iter(answers).map(response.clone()));
         call.reply_stream(responses.try_flatten())
     }

@@ -51,8 +51,9 @@ impl WorkerService for Api {
             request => Ok(convert::message(request, may_spawn)),
         });
         let heartbeat = member.keepalive.min(lease / 5);
+        let own = call.clone();
         let instructions =
-            work::serve(engine, hello, messages.boxed(), call.origin(), heartbeat).await?;
+            work::serve(engine, hello, messages.boxed(), move || own.origin(), heartbeat).await?;
         call.reply_stream(instructions.map_ok(move |all| convert::instructions(all, lease, &scope)))
     }
 
@@ -70,7 +71,7 @@ impl WorkerService for Api {
         let (Call { engine, caller, member, .. }, request) = open(request);
         let page = Page::new(request.page_size, &"workers")?;
         let after: Option<(String, u64)> = page.cursor(&request.page_token)?;
-        let views = work::list(&engine, caller.scope.clone(), member.kinds.clone()).await?;
+        let views = work::list(&engine, caller.scope.clone(), member.kinds.get()).await?;
         let workers = views.into_iter().map(
             |WorkerView { id, worker, running, seen, is_draining, is_connected }| {
                 let shown = proto::Worker {

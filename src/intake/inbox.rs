@@ -151,6 +151,9 @@ impl Inbox {
             receipt: self.undeleted.clone(),
             refused: Vec::new(),
         };
+        if let Some(member) = self.engine.members.wanting_inbox() {
+            self.kinds = member.kinds.get();
+        }
         let by = Origin { kinds: self.kinds.clone(), ..Origin::default() };
         let decision = move |core: &mut Core| {
             let outcome = taking.store(core, &by);

@@ -65,8 +65,7 @@ impl Intake {
 /// Reads the inbox for the rest of this term, from when any node wants that.
 pub fn read_inbox(engine: &Engine) {
     engine.spawn(async |engine| {
-        let (kinds, node) =
-            (engine.members.inbox_reader().await.kinds.clone(), engine.node.clone());
+        let (kinds, node) = (engine.members.inbox_reader().await.kinds.get(), engine.node.clone());
         read(INBOX.into(), Inbox::new(engine, kinds), node).await
     });
 }

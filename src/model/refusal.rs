@@ -47,6 +47,8 @@ pub enum Refusal {
     AttemptEnded,
     #[error("the token is missing, unknown or expired")]
     BadToken,
+    #[error("the token's roles or queues have changed; call again")]
+    TokenChanged,
     #[error("{0}")]
     NotAllowed(String),
     #[error("the server is shutting down")]

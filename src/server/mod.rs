@@ -2,6 +2,7 @@
 
 mod plan;
 mod readiness;
+mod reload;
 mod running;
 mod start;
 
@@ -13,7 +14,7 @@ use crate::{
     executor::{Handlers, Worker},
 };
 
-/// Why a server did not start, or a backup failed. It is one line, and holds no secret.
+/// Why a server did not start or reload, or a backup failed. It is one line, and holds no secret.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct ServerError(Box<dyn std::error::Error + Send + Sync>);

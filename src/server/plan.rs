@@ -28,8 +28,9 @@ impl Plan {
     pub fn new(config: &Config) -> Result<Plan, ServerError> {
         let url = config.database.as_ref().map(Secret::expose);
         let location = Location::new(url, &config.data_dir).map_err(failed)?;
-        let (join, configure) = (join(config), configure(config));
-        let kinds = convert::member(join.clone()).map_err(failed)?.kinds;
+        let join = join(config);
+        let configure = ConfigureRequest { kinds: join.kinds.clone(), ..configure(config) };
+        let kinds = convert::member(join.clone()).map_err(failed)?.kinds.get();
         let stored = convert::configuration(configure.clone()).map_err(failed)?;
         check(config, &stored, &kinds).map_err(failed)?;
         Ok(Plan { location, kinds, join, configure, intake: Intake::new(config).map_err(failed)? })
@@ -72,6 +73,7 @@ fn configure(config: &Config) -> ConfigureRequest {
         schedules: config.schedules.iter().map(schedule).collect(),
         retention: config.retention.map(wire_duration),
         has_file: true,
+        ..ConfigureRequest::default()
     }
 }
 

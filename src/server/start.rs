@@ -11,6 +11,7 @@ use super::{
     Server, failed,
     plan::Plan,
     readiness,
+    reload::Reloader,
     running::{Parts, RunningServer},
 };
 use crate::{
@@ -24,8 +25,8 @@ use crate::{
         },
     },
     config, convert,
-    engine::{Clock, Node},
-    executor::{Worker, WorkerError},
+    engine::{Clock, Node, members::LiveKinds},
+    executor::Worker,
     files::{self, FileStore, FilesError},
     grpc::{Forwarder, Routes, Services, access::Access},
     intake, metrics, migrations,
@@ -64,30 +65,28 @@ pub async fn start(
     });
     let (client, mut leader) =
         (Client::new(routes.transport(Some(Access::host()))), forwarder.client(Access::host()));
-    let worker = match Worker::new(client.clone(), handlers, &config) {
-        Err(WorkerError::NoKinds) => None,
-        worker => Some(worker.map_err(failed)?),
-    };
+    let worker = Worker::embedded(client.clone(), handlers, &config).map_err(failed)?;
 
     let resignation = CancellationToken::new();
+    let join =
+        watch::Sender::new(JoinRequest { id: cluster.id, node: Some(describe(&node)), ..join });
     let election = Election {
-        join: JoinRequest { id: cluster.id, node: Some(describe(&node)), ..join },
+        join: join.subscribe(),
         cluster: cluster.clone(),
         services: services.for_link(),
         identity,
         on_lead: intake::read_inbox,
         shutdown: resignation.clone(),
     };
-    let mut parts = Parts::new(node.store.clone(), tokio::spawn(election.run()), resignation);
+    let mut parts = Parts::new(cluster.clone(), tokio::spawn(election.run()), resignation);
     let joining = async {
         cluster.wait_for_link(true).await?;
         check_file_store(&node.files, &mut leader).await?;
         let configure = ConfigureRequest { has_file: is_configured, ..configure };
         leader.configure(configure).await.map_err(message)?;
-        if let Some(worker) = worker {
-            parts.worker.insert(worker.start()).ready().await?;
-        }
-        Ok::<_, BoxError>(())
+        let worker = parts.worker.insert(worker.start());
+        worker.ready().await?;
+        Ok::<_, BoxError>(worker.sessions())
     };
     let mut changes = cluster.changes();
     let joined = tokio::select! {
@@ -95,20 +94,24 @@ pub async fn start(
         // The election has given up, and will say why.
         _ = changes.wait_for(|it| it.fault == Some(Refusal::ShuttingDown)) => Err("it stopped".into()),
     };
-    if let Err(error) = joined {
-        return Err(parts.stop().await.map_or(failed(error), |cause| in_database(&cause)));
-    }
+    let sessions = match joined {
+        Ok(sessions) => sessions,
+        Err(error) => return Err(parts.stop().await.map_or(failed(error), |it| in_database(&it))),
+    };
     node.is_serving.send_replace(true);
 
-    let shutdown = CancellationToken::new();
-    let ready = readiness::report(&cluster, routes.clone(), shutdown.clone()).await;
+    let (shutdown, unready) = (CancellationToken::new(), CancellationToken::new());
+    let ready = readiness::report(&cluster, routes.clone(), unready.clone()).await;
+    parts.readiness = Some(unready.drop_guard());
     let ops = axum::Router::new()
-        .route(metrics::PATH, metrics::route(forwarder, access))
+        .route(metrics::PATH, metrics::route(forwarder.clone(), access.clone()))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(move || readiness::answer(ready.clone())));
+    let port = listener.settings();
     parts.listen(|closing| listener.serve(routes.transport(None), ops, door, closing));
     tokio::spawn(shutdown.clone().run_until_cancelled_owned(intake.run(&node, leader)));
-    Ok(RunningServer::new(address, client, parts, shutdown))
+    let reloader = Reloader { started_with: config, access, port, forwarder, join, sessions };
+    Ok(RunningServer::new(address, client, reloader, parts, shutdown))
 }
 
 async fn open(
@@ -134,7 +137,7 @@ async fn open(
         describe: convert::describe,
         store,
         files,
-        kinds,
+        kinds: LiveKinds::new(kinds),
         address,
     }))
 }

@@ -7,8 +7,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto::Builder,
 };
-use parking_lot::Mutex;
-use rustls::ServerConfig;
+use parking_lot::{Mutex, RwLock};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -23,6 +22,7 @@ use super::{
     nodes::NodeDoor,
     peer::{GREETING, Peer, Unsent},
     router::Port,
+    tls::Certificates,
 };
 
 /// How long HTTP/1.1 waits for a request's headers. Longer than a load balancer's usual minute, so
@@ -46,7 +46,7 @@ const TLS_HANDSHAKE: u8 = 22;
 pub(super) struct Connections {
     http: Builder<TokioExecutor>,
     port: Port,
-    tls: Option<Arc<ServerConfig>>,
+    tls: Option<Arc<RwLock<Certificates>>>,
     nodes: Option<NodeDoor>,
     unsent: Arc<Mutex<Unsent>>,
     shutdown: CancellationToken,
@@ -55,7 +55,7 @@ pub(super) struct Connections {
 impl Connections {
     pub(super) fn new(
         port: Port,
-        tls: Option<Arc<ServerConfig>>,
+        tls: Option<Arc<RwLock<Certificates>>>,
         nodes: Option<NodeDoor>,
         shutdown: CancellationToken,
     ) -> Self {
@@ -110,7 +110,8 @@ impl Connections {
             let stream = self.promptly(start.into_stream(door.tls.clone())).await??;
             return Box::pin(door.serve(stream, &self.shutdown)).await;
         }
-        let tls = self.tls.clone().ok_or("the caller speaks TLS, and `[tls]` is not set")?;
+        let tls = self.tls.as_ref().ok_or("the caller speaks TLS, and `[tls]` is not set")?;
+        let tls = tls.read().current();
         Box::pin(self.speak(self.promptly(start.into_stream(tls)).await??, peer)).await
     }
 

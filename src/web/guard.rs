@@ -1,40 +1,57 @@
 //! Keeps other people's web pages from using a visitor's browser to reach the server.
 
-use std::net::IpAddr;
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use http::{
     HeaderValue, Request,
     header::{HOST, ORIGIN},
     uri::Authority,
 };
+use parking_lot::RwLock;
 use tonic::{Code, Status};
 
 use super::error::refusal;
 use crate::config::Config;
 
-/// The `Host` and `Origin` checks, which every request passes but one to a release path.
+/// The `Host` and `Origin` checks, which every request passes but one to a release path. Clones
+/// share their settings.
 #[derive(Clone, Debug)]
 pub(super) struct Guard {
-    loopback_only: bool,
-    allowed_origins: Vec<String>,
+    loopback_only: Arc<AtomicBool>,
+    allowed_origins: Arc<RwLock<Vec<String>>>,
 }
 
 impl Guard {
     pub(super) fn new(config: &Config) -> Self {
         Guard {
-            loopback_only: config.tokens.is_empty() && !config.insecure,
-            allowed_origins: config.allowed_origins.clone(),
+            loopback_only: Arc::new((config.tokens.is_empty() && !config.insecure).into()),
+            allowed_origins: Arc::new(config.allowed_origins.clone().into()),
         }
+    }
+
+    /// A reload can give a server its first tokens, but cannot take its last away.
+    pub(super) fn reload(&self, config: &Config) {
+        self.loopback_only.fetch_and(config.tokens.is_empty(), Relaxed);
+        self.allowed_origins.write().clone_from(&config.allowed_origins);
     }
 
     /// Whether the server is open, and so only for this machine.
     pub(super) fn loopback_only(&self) -> bool {
-        self.loopback_only
+        self.loopback_only.load(Relaxed)
     }
 
     /// Whether the configuration lets pages of this origin call.
     pub(super) fn lists(&self, origin: &HeaderValue) -> bool {
-        self.allowed_origins.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+        self.allowed_origins
+            .read()
+            .iter()
+            .any(|it| it.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
     }
 
     pub(super) fn check<B>(&self, request: &Request<B>) -> Result<(), Status> {
@@ -43,7 +60,7 @@ impl Guard {
             None => request.headers().get(HOST).map(HeaderValue::as_bytes),
         };
         // A foreign name that resolves to loopback would make its pages same-origin with ours.
-        if self.loopback_only && host.is_some_and(|host| !is_loopback(host)) {
+        if self.loopback_only() && host.is_some_and(|host| !is_loopback(host)) {
             return Err(not_allowed(
                 "with no tokens, this server answers only to a loopback Host such as localhost; \
                  configure tokens, or start it with --insecure",

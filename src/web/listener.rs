@@ -2,8 +2,8 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use parking_lot::RwLock;
 use rustix::process::{Resource, getrlimit};
-use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream, lookup_host},
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -11,7 +11,13 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{connection::Connections, guard::Guard, nodes::NodeDoor, router::Port, tls};
+use super::{
+    connection::Connections,
+    guard::Guard,
+    nodes::NodeDoor,
+    router::Port,
+    tls::{Certificates, TlsError},
+};
 use crate::{client::Transport, config::Config};
 
 /// Connections open at once, WebSockets included, where the limit on open files allows as many.
@@ -41,15 +47,31 @@ pub enum ListenError {
     )]
     Unprotected(SocketAddr),
     #[error(transparent)]
-    Tls(#[from] tls::TlsError),
+    Tls(#[from] TlsError),
 }
 
 /// An open port that does not serve yet.
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
-    tls: Option<Arc<ServerConfig>>,
+    settings: PortSettings,
+}
+
+/// What can change while the port is open. Clones share it.
+#[derive(Clone)]
+pub struct PortSettings {
+    tls: Option<Arc<RwLock<Certificates>>>,
     guard: Guard,
+}
+
+impl PortSettings {
+    /// Open connections keep the certificates with which they began. TLS stays on or off.
+    pub fn reload(&self, config: &Config, certificates: Option<Certificates>) {
+        self.guard.reload(config);
+        if let (Some(tls), Some(certificates)) = (&self.tls, certificates) {
+            *tls.write() = certificates;
+        }
+    }
 }
 
 impl Listener {
@@ -57,7 +79,7 @@ impl Listener {
     pub async fn bind(config: &Config) -> Result<Listener, ListenError> {
         let unusable = |cause| ListenError::Address { address: config.listen.clone(), cause };
         let guard = Guard::new(config);
-        let tls = config.tls.as_ref().map(tls::config).transpose()?;
+        let tls = Certificates::load(config).await?.map(|it| Arc::new(RwLock::new(it)));
 
         let wanted = resolve(&config.listen).await.map_err(unusable)?;
         if guard.loopback_only() && !wanted.ip().to_canonical().is_loopback() {
@@ -65,7 +87,11 @@ impl Listener {
         }
         let socket = listen(wanted).map_err(unusable)?;
         let address = socket.local_addr().map_err(unusable)?;
-        Ok(Listener { socket, address, tls, guard })
+        Ok(Listener { socket, address, settings: PortSettings { tls, guard } })
+    }
+
+    pub fn settings(&self) -> PortSettings {
+        self.settings.clone()
     }
 
     /// The address in use, with the real port if 0 was asked for.
@@ -83,7 +109,7 @@ impl Listener {
         nodes: Option<NodeDoor>,
         shutdown: CancellationToken,
     ) {
-        let Listener { socket, tls, guard, .. } = self;
+        let Listener { socket, settings: PortSettings { tls, guard }, .. } = self;
         let port = Port::new(grpc, ops, guard, shutdown.clone());
         let connections = Arc::new(Connections::new(port, tls, nodes, shutdown.clone()));
         let limit = connection_limit();

@@ -25,5 +25,6 @@ mod unary;
 mod websocket;
 
 pub use error::HttpError;
-pub use listener::Listener;
+pub use listener::{Listener, PortSettings};
 pub use nodes::NodeDoor;
+pub use tls::Certificates;

@@ -5,15 +5,17 @@ use std::{
     sync::Arc,
 };
 
+use parking_lot::RwLock;
 use rustls::{
     RootCertStore, ServerConfig,
     crypto::{CryptoProvider, aws_lc_rs},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
+use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 
-use crate::config::Tls;
+use crate::config::{Config, Tls, renewal::Renewals};
 
 /// A certificate or key is missing, malformed, or does not fit the others.
 #[derive(Debug, thiserror::Error)]
@@ -24,8 +26,31 @@ pub struct TlsError {
     cause: BoxError,
 }
 
+/// The TLS settings that some files hold, kept up to date as those are renewed.
+pub struct Certificates {
+    current: Arc<RwLock<Arc<ServerConfig>>>,
+    _renewing: AbortOnDropHandle<()>,
+}
+
+impl Certificates {
+    /// Gives none if the configuration has no `[tls]`.
+    pub async fn load(settings: &Config) -> Result<Option<Certificates>, TlsError> {
+        let Some(tls) = &settings.tls else { return Ok(None) };
+        let renewals = Renewals::of([&tls.cert, &tls.key].into_iter().chain(&tls.client_ca)).await;
+        let current = Arc::new(RwLock::new(config(tls)?));
+        let (tls, renewed) = (tls.clone(), current.clone());
+        let renewing = renewals.follow(move || config(&tls).map(|new| *renewed.write() = new));
+        let _renewing = AbortOnDropHandle::new(tokio::spawn(renewing));
+        Ok(Some(Certificates { current, _renewing }))
+    }
+
+    pub(super) fn current(&self) -> Arc<ServerConfig> {
+        self.current.read().clone()
+    }
+}
+
 /// Offers HTTP/2 and HTTP/1.1, and asks for a client certificate if an authority is configured.
-pub(super) fn config(tls: &Tls) -> Result<Arc<ServerConfig>, TlsError> {
+fn config(tls: &Tls) -> Result<Arc<ServerConfig>, TlsError> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let chain = load("cert", &tls.cert, certificates)?;
     let clients = match &tls.client_ca {

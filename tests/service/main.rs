@@ -21,6 +21,7 @@ mod intake;
 mod metrics;
 mod patterns;
 mod releases;
+mod reload;
 mod safety;
 mod summaries;
 mod tables;

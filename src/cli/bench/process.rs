@@ -42,6 +42,8 @@ impl Process {
         let inherited =
             env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"TASKYARD_"));
         command.env_clear().env("RUST_LOG", "warn").envs(inherited).envs(settings.iter().copied());
+        // No load balancer stands before these servers.
+        command.env("TASKYARD_SHUTDOWN_DELAY", "0s");
         // With this TMPDIR, a worker's own temporary files go when the folder does.
         command.env("TMPDIR", folder).current_dir(folder).arg(super::PROCESS).args(arguments);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).process_group(0);

@@ -33,7 +33,7 @@ pub async fn take_over(
     let own = node.clone();
     let mut loading = AbortOnDropHandle::new(tokio::spawn(async move {
         let (metadata, logged) = own.store.db(Purpose::Load).metadata(last.compacted).await?;
-        let mut core = Core::new((last.head, metadata), token, own.kinds.clone(), own.describe);
+        let mut core = Core::new((last.head, metadata), token, own.kinds.get(), own.describe);
         let damaged = own.store.load_unfinished(&mut core).await?;
         own.store.db(Purpose::Load).load_untagged(&mut core).await?;
         core.new_tags.gathers = !own.store.is_shared();

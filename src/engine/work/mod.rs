@@ -43,16 +43,17 @@ pub struct Message {
 }
 
 /// Serves a worker's stream. The first instructions come at once, and then at least every `heartbeat`.
-pub async fn serve(
+/// `by` is asked for each message, since a stream outlasts reloads.
+pub async fn serve<B: Fn() -> Origin + Send + 'static>(
     engine: &Engine,
     mut hello: Hello,
     messages: BoxStream<'static, Result<Message>>,
-    by: Origin,
+    by: B,
     heartbeat: Duration,
-) -> Result<impl Stream<Item = Result<Vec<Instruction>>> + use<>> {
+) -> Result<impl Stream<Item = Result<Vec<Instruction>>> + use<B>> {
     let (connection, instructions) = engine.streams.open(hello.id, hello.stream);
     let (own, link, (greeted, greeting)) = (engine.clone(), connection.clone(), oneshot::channel());
-    let origin = by.clone();
+    let origin = by();
     let greet = move |core: &mut Core| Ok(workers::greet(core, &mut hello, &origin)?);
     send(engine, &connection, Job::answering(greet, |replaced, _| replaced, greeted));
     // Spawned, so that a caller who leaves during the hello is still recorded as disconnected.
@@ -84,7 +85,7 @@ async fn listen(
     engine: &Engine,
     connection: &Connection,
     mut messages: BoxStream<'static, Result<Message>>,
-    by: Origin,
+    by: impl Fn() -> Origin,
 ) -> Result<()> {
     let (worker, stream) = (connection.worker, connection.stream);
     let (mut pacer, mut is_draining) = (Pacer::default(), false);
@@ -118,7 +119,7 @@ async fn listen(
         }
         if !reports.is_empty() {
             let share = budget::COMMANDS.take(reports.iter().map(pacer::weight).sum()).await;
-            let by = by.clone();
+            let by = by();
             let record = move |core: &mut Core| -> Decision<()> {
                 attempts::prepare(core, &reports)?;
                 reports.drain(..).for_each(|report| attempts::record(core, worker, report, &by));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Caller;
+use super::{ANYONE, Caller};
 use crate::{
     cluster::proto::Grant,
     config::Role,
@@ -24,7 +24,7 @@ impl Caller {
 
     /// Whether it is just anyone, on a server with no tokens.
     pub fn is_anonymous(&self) -> bool {
-        self.fingerprint == [0; 32]
+        self.fingerprint == ANYONE
     }
 
     pub fn grant(&self) -> Grant {
@@ -58,6 +58,7 @@ impl Caller {
             may_release: grant.may_release,
             is_embedded: grant.is_embedded,
             fingerprint: grant.fingerprint[..].try_into().ok()?,
+            revocation: None,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod grant;
 mod inputs;
+mod revocation;
 mod share;
 
 use std::{
@@ -10,19 +11,24 @@ use std::{
 };
 
 use http::HeaderValue;
+use parking_lot::RwLock;
 use sha2::{Digest, Sha256};
 
+use self::revocation::Revocation;
 pub use self::share::Purpose;
 use crate::{
     config::{Role, Token},
     model::{Name, Refusal, Scope, Time},
 };
 
+/// By the hash of the secret, so that the time a look-up takes says nothing of it.
+type Callers = HashMap<[u8; 32], Arc<Caller>>;
+
+/// The fingerprint of everyone, on a server with no tokens.
+const ANYONE: [u8; 32] = [0; 32];
+
 pub struct Access {
-    /// By the hash of the secret, so that the time a look-up takes says nothing of it.
-    tokens: HashMap<[u8; 32], Arc<Caller>>,
-    /// Who everyone is on a server with no tokens.
-    anyone: Option<Arc<Caller>>,
+    callers: RwLock<Callers>,
     /// Known to every node, and to no caller.
     service_secret: String,
 }
@@ -41,6 +47,8 @@ pub struct Caller {
     pub is_embedded: bool,
     /// A hash of its secret. Its share links are signed with this too, and so die with it.
     fingerprint: [u8; 32],
+    /// Set on the node that received the call, unless that is from the host.
+    pub revocation: Option<Arc<Revocation>>,
 }
 
 /// The roles that may make a call, and whether a share link may. `admin` may make any.
@@ -85,23 +93,44 @@ fn allowed(method: &str) -> (&'static [Role], bool) {
     }
 }
 
+fn callers(tokens: &BTreeMap<String, Token>) -> Callers {
+    let holders = tokens.iter().map(|(name, token)| Caller {
+        roles: token.roles.clone(),
+        scope: Scope { queues: token.queues.clone().map(Arc::new), grant: None },
+        fingerprint: Sha256::digest(token.secret.expose()).into(),
+        ..Caller::admin(name)
+    });
+    let anyone = tokens.is_empty().then(|| Caller::admin("(no token)"));
+    let revocable = |it: Caller| Caller { revocation: Some(Arc::default()), ..it };
+    holders.chain(anyone).map(|it| (it.fingerprint, revocable(it).into())).collect()
+}
+
 impl Access {
     pub fn new(tokens: &BTreeMap<String, Token>, service_secret: String) -> Access {
-        let callers = tokens.iter().map(|(name, token)| {
-            let fingerprint = Sha256::digest(token.secret.expose()).into();
-            let scope = Scope { queues: token.queues.clone().map(Arc::new), grant: None };
-            (
-                fingerprint,
-                Arc::new(Caller {
-                    roles: token.roles.clone(),
-                    scope,
-                    fingerprint,
-                    ..Caller::admin(name)
-                }),
-            )
-        });
-        let anyone = tokens.is_empty().then(|| Arc::new(Caller::admin("(no token)")));
-        Access { tokens: callers.collect(), anyone, service_secret }
+        Access { callers: RwLock::new(callers(tokens)), service_secret }
+    }
+
+    /// Whether anyone may call, as on a server with no tokens.
+    pub fn is_open(&self) -> bool {
+        self.callers.read().contains_key(&ANYONE)
+    }
+
+    /// Replaces the tokens. Open calls of those that are gone or changed end, and the rest carry on.
+    pub fn reload(&self, tokens: &BTreeMap<String, Token>) {
+        let (mut new, mut current) = (callers(tokens), self.callers.write());
+        for (fingerprint, old) in current.drain() {
+            let cause = match new.get_mut(&fingerprint) {
+                Some(same) if same.has_rights_of(&old) => {
+                    *same = old;
+                    continue;
+                }
+                Some(_) => Refusal::TokenChanged,
+                None => Refusal::BadToken,
+            };
+            tracing::info!(token = &*old.name, "a token is gone or changed, so its open calls end");
+            old.revocation.iter().for_each(|it| it.revoke(cause.clone()));
+        }
+        *current = new;
     }
 
     /// Who sent this `authorization` header.
@@ -114,13 +143,13 @@ impl Access {
         let bearer = parts
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim());
-        let known =
-            bearer.and_then(|secret| self.tokens.get(&<[u8; 32]>::from(Sha256::digest(secret))));
+        let find = |fingerprint: [u8; 32]| self.callers.read().get(&fingerprint).cloned();
+        let known = bearer.and_then(|secret| find(Sha256::digest(secret).into()));
         let caller = match bearer.and_then(Purpose::of) {
             Some((purpose, link)) if known.is_none() => {
                 self.open_link(purpose, link, now).map(Arc::new)
             }
-            _ => known.or(self.anyone.as_ref()).cloned(),
+            _ => known.or_else(|| find(ANYONE)),
         };
         caller.ok_or(Refusal::BadToken)
     }
@@ -145,8 +174,15 @@ impl Caller {
             expires: None,
             may_release: false,
             is_embedded: false,
-            fingerprint: [0; 32],
+            fingerprint: ANYONE,
+            revocation: None,
         }
+    }
+
+    fn has_rights_of(&self, other: &Caller) -> bool {
+        self.name == other.name
+            && self.roles == other.roles
+            && self.scope.queues == other.scope.queues
     }
 
     /// The caller that was found for a request.

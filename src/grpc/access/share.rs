@@ -63,8 +63,8 @@ impl Access {
         // The link does not say who made it, since that is no business of its holder's.
         let (host, may_release) = (Access::host(), purpose == Purpose::Release);
         let role = if may_release { Role::Submit } else { Role::Read };
-        let mut makers =
-            self.tokens.values().chain(&self.anyone).chain([&host]).filter(|it| it.has(role));
+        let callers = self.callers.read();
+        let mut makers = callers.values().chain([&host]).filter(|it| it.has(role));
         let maker =
             makers.find(|it| self.sign(purpose, it, claim).verify_slice(&signature).is_ok())?;
         let claim = BASE64_URL_SAFE_NO_PAD.decode(claim).ok()?;
@@ -75,6 +75,7 @@ impl Access {
             scope: Scope { queues: maker.scope.queues.clone(), grant: Some(Arc::new(grant)) },
             expires: Some(expires),
             may_release,
+            revocation: Some(maker.revocation.clone().unwrap_or_default()),
             ..Caller::admin(if may_release { "(release path)" } else { "(share link)" })
         })
     }

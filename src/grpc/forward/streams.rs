@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use async_stream::stream;
 use bytes::{Bytes, BytesMut};
 use futures::{FutureExt, Stream, StreamExt};
-use http::{HeaderMap, Response};
+use http::Response;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tonic::{Status, body::Body};
@@ -15,7 +15,7 @@ use super::{Failed, Outgoing, failure, from_leader, resume::Resume, whole};
 use crate::{
     cluster::{Link, Traffic},
     grpc::{
-        framing::{HEADER, messages},
+        framing::{HEADER, end, messages},
         status::unreadable,
     },
 };
@@ -60,12 +60,6 @@ impl Replies {
             }
         }
     }
-}
-
-fn end(status: Status) -> Frame<Bytes> {
-    let mut trailers = HeaderMap::new();
-    status.add_header(&mut trailers).expect("it has no metadata of its own");
-    Frame::trailers(trailers)
 }
 
 fn body(frames: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Body {

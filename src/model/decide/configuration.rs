@@ -17,11 +17,14 @@ pub struct Configuration {
 }
 
 impl Configuration {
+    /// Applies all of it or, if it refuses, none.
     pub fn apply(&self, core: &mut Core, by: &Origin) -> Result<(), Refusal> {
+        let declared = self.schedules.as_deref().unwrap_or_default();
+        let edited = schedules::edited_by_file(core, declared, &self.queues, by)
+            .map_err(|(name, refusal)| refusal.at(format_args!("schedules.{name}")))?;
         queues::apply_file(core, &self.queues, &self.keys)?;
         if let Some(declared) = &self.schedules {
-            schedules::apply_file(core, declared, by)
-                .map_err(|(name, refusal)| refusal.at(format_args!("schedules.{name}")))?;
+            schedules::apply_file(core, declared, edited);
         }
         if let Some(new) = self.retention.filter(|it| core.metadata.retention.get(&()) != Some(it))
         {

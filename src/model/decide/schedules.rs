@@ -1,13 +1,13 @@
 //! Stores schedules, and fires them. A firing and its schedule's next time share a commit, so each
 //! due time fires once whichever node leads.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     BUDGET, Decision, Halt, Origin,
     submit::{self, Stopped},
 };
-use crate::model::{Core, IdOrigin, Missing, Name, Refusal, Schedule, Scope, Time};
+use crate::model::{Core, IdOrigin, Missing, Name, QueueSettings, Refusal, Schedule, Scope, Time};
 
 /// A due time counts as missed if it came before the service was back, and is more than this ago.
 const PUNCTUAL: Duration = Duration::from_millis(100);
@@ -32,16 +32,23 @@ pub fn put(core: &mut Core, mut schedule: Schedule, by: &Origin) -> Result<(), R
         schedule.paused = schedule.paused.or(old.paused);
         (schedule.from_file, schedule.is_undeclared) = (old.from_file.clone(), old.is_undeclared);
     }
-    check(core, &schedule, by).map_err(|refusal| refusal.within("schedule"))?;
+    check(core, &schedule, &BTreeMap::new(), by).map_err(|refusal| refusal.within("schedule"))?;
     store(core, schedule);
     Ok(())
 }
 
-fn check(core: &Core, schedule: &Schedule, by: &Origin) -> Result<(), Refusal> {
+fn check(
+    core: &Core,
+    schedule: &Schedule,
+    new_queues: &BTreeMap<Name, QueueSettings>,
+    by: &Origin,
+) -> Result<(), Refusal> {
     schedule.check(core.now.wall)?;
     schedule.steps.iter().enumerate().try_for_each(|(index, step)| {
-        let placed = submit::place(core, step, by).map(drop);
-        placed.map_err(|refusal| refusal.within(format!("tasks[{index}]")))
+        match submit::place(core, step, by) {
+            Err(Refusal::QueueNotFound(queue)) if new_queues.contains_key(&*queue) => Ok(()),
+            placed => placed.map(drop).map_err(|it| it.within(format!("tasks[{index}]"))),
+        }
     })
 }
 
@@ -66,9 +73,14 @@ fn set_next(core: &mut Core, name: &Name, next: Option<Time>) {
     core.due.extend(next.map(|next| (next, name.clone())));
 }
 
-/// Applies a configuration file's schedules, as far as they are new or were edited since it was last
-/// applied. Those of earlier files that it lacks stop firing. A refusal comes with its schedule's name.
-pub fn apply_file(core: &mut Core, files: &[Schedule], by: &Origin) -> Result<(), (Name, Refusal)> {
+/// A configuration file's schedules, as far as they are new or were edited since it was last applied.
+/// They may use its `queues`, which need not exist yet. A refusal comes with its schedule's name.
+pub fn edited_by_file(
+    core: &Core,
+    files: &[Schedule],
+    queues: &BTreeMap<Name, QueueSettings>,
+    by: &Origin,
+) -> Result<Vec<Schedule>, (Name, Refusal)> {
     let mut changed = Vec::new();
     for file in files {
         let live = core.metadata.schedules.get(&file.name).map(Arc::as_ref);
@@ -80,10 +92,15 @@ pub fn apply_file(core: &mut Core, files: &[Schedule], by: &Origin) -> Result<()
         (schedule.from_file, schedule.is_undeclared) = (Some(Box::new(file.clone())), false);
         let has_stopped = core.metadata.firings.get(&file.name).is_none_or(|it| it.next.is_none());
         if live != Some(&schedule) || (has_stopped && schedule.fires()) {
-            check(core, &schedule, by).map_err(|refusal| (file.name.clone(), refusal))?;
+            check(core, &schedule, queues, by).map_err(|refusal| (file.name.clone(), refusal))?;
             changed.push(schedule);
         }
     }
+    Ok(changed)
+}
+
+/// Stores what [`edited_by_file`] gave. Schedules of earlier files that `files` lacks stop firing.
+pub fn apply_file(core: &mut Core, files: &[Schedule], mut changed: Vec<Schedule>) {
     let declared: foldhash::HashSet<&Name> = files.iter().map(|file| &file.name).collect();
     for old in core.metadata.schedules.values() {
         if old.from_file.is_some() && !declared.contains(&old.name) {
@@ -96,7 +113,6 @@ pub fn apply_file(core: &mut Core, files: &[Schedule], by: &Origin) -> Result<()
         }
     }
     changed.into_iter().for_each(|schedule| store(core, schedule));
-    Ok(())
 }
 
 pub fn delete(core: &mut Core, name: &str, by: &Origin) -> Result<(), Refusal> {

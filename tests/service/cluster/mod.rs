@@ -6,6 +6,7 @@ mod formats;
 mod forwarding;
 mod leadership;
 mod queries;
+mod shutdown;
 mod sizes;
 mod takeover;
 

@@ -33,6 +33,7 @@ fn taskyard_under(wrapper: &[String]) -> Command {
     command.args(words);
     let kept = ["PATH", "HOME", "RUST_LOG", "RUST_BACKTRACE"];
     command.env_clear().envs(env::vars_os().filter(|(name, _)| kept.iter().any(|k| name == k)));
+    command.env("TASKYARD_SHUTDOWN_DELAY", "0s");
     command.stdin(Stdio::null()).kill_on_drop(true);
     command
 }
@@ -140,9 +141,13 @@ impl Launch {
         (child, address)
     }
 
-    fn command(&self) -> Command {
+    fn write_config(&self) {
         let files = self.files.as_ref().map(|store| format!("files = '{store}'\n"));
         fs::write(self.path("toml"), files.unwrap_or_default() + &self.config).unwrap();
+    }
+
+    fn command(&self) -> Command {
+        self.write_config();
         let log = fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
 
         let mut command = taskyard_under(&self.wrapper);
@@ -172,8 +177,24 @@ impl Launch {
     }
 }
 
+/// Sends a server or worker SIGHUP, and gives the line that it then adds to `log` of the outcome.
+pub async fn hang_up(process: u32, log: impl Fn() -> String) -> String {
+    let start = log().len();
+    let outcome = || {
+        let is_outcome =
+            |line: &&str| line.contains("reloaded the") || line.contains("reload failed");
+        log()[start..]
+            .split_inclusive('\n')
+            .rfind(|it| it.ends_with('\n') && is_outcome(it))
+            .map(String::from)
+    };
+    kill_process(Pid::from_raw(process as i32).unwrap(), Signal::HUP).unwrap();
+    eventually("the reload", async || outcome().is_some()).await;
+    outcome().unwrap()
+}
+
 /// Waits until a server says where it listens, or exits.
-async fn listening(child: &mut Child) -> Option<SocketAddr> {
+pub async fn listening(child: &mut Child) -> Option<SocketAddr> {
     let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
     let line = within("the server to listen", lines.next_line()).await.unwrap()?;
     Some(line.strip_prefix("listening on ").expect(&line).parse().unwrap())
@@ -212,6 +233,13 @@ impl Node {
     /// Sends it a signal.
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
+    }
+
+    /// Rewrites its file, sends SIGHUP, and gives the line that it logs of the outcome.
+    pub async fn reload(&mut self, config: &str) -> String {
+        self.launch.config = config.into();
+        self.launch.write_config();
+        hang_up(self.pid(), || self.server_log()).await
     }
 
     /// Stops it in its tracks, with its connections left open.

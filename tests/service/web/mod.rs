@@ -8,7 +8,7 @@ mod numbers;
 mod origins;
 mod release;
 mod tls;
-mod websocket;
+pub mod websocket;
 
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;

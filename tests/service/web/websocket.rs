@@ -25,7 +25,7 @@ impl Socket {
         Socket(socket)
     }
 
-    async fn frame(&mut self) -> Message {
+    pub async fn frame(&mut self) -> Message {
         within("a frame", self.0.next()).await.unwrap().unwrap()
     }
 
@@ -41,7 +41,7 @@ impl Socket {
     }
 
     /// Checks that the stream ends with an error of this code and reason.
-    async fn fails(self, code: Code, reason: &str) {
+    pub async fn fails(self, code: Code, reason: &str) {
         let (frames, close) = self.rest().await;
         assert_eq!(frames.last().unwrap()["error"]["reason"], reason, "{frames:?}");
         assert_eq!(close, 4000 + code as u16);
