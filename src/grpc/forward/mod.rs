@@ -202,6 +202,10 @@ async fn only_message(mut body: Body) -> Result<Bytes, Refusal> {
     Ok(message)
 }
 
+fn lost_leader() -> Status {
+    Refusal::NoLeader("the connection to the leader was lost".into()).into()
+}
+
 fn whole(message: Bytes) -> Body {
     Body::new(Full::new(message))
 }
@@ -225,11 +229,7 @@ async fn from_leader<T, E>(
     };
     match outcome {
         Some(value) => Ok(value),
-        None => Err(classify(
-            link,
-            Refusal::NoLeader("the connection to the leader was lost".into()).into(),
-        )
-        .await),
+        None => Err(classify(link, lost_leader()).await),
     }
 }
 

@@ -9,9 +9,10 @@ use futures::{FutureExt, Stream, StreamExt};
 use http::Response;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
+use tokio::time::Instant;
 use tonic::{Status, body::Body};
 
-use super::{Failed, Outgoing, failure, from_leader, resume::Resume, whole};
+use super::{Failed, GRACE, Outgoing, failure, from_leader, lost_leader, resume::Resume, whole};
 use crate::{
     cluster::{Link, Traffic},
     grpc::{
@@ -26,11 +27,13 @@ struct Replies {
     body: Body,
     /// The start of a message.
     partial: BytesMut,
+    /// When it first found that its link to another node had ended.
+    unlinked: Option<Instant>,
 }
 
 impl Replies {
     fn new(link: Arc<Link>, body: Body) -> Replies {
-        Replies { link, body, partial: BytesMut::new() }
+        Replies { link, body, partial: BytesMut::new(), unlinked: None }
     }
 
     /// Some whole messages, or nothing at the stream's orderly end.
@@ -38,6 +41,13 @@ impl Replies {
         let whole_length =
             |bytes: &[u8]| messages(bytes).map(|it| HEADER + it.len()).sum::<usize>();
         loop {
+            // The link also ends when this node stops, and then a busy stream would go on and on.
+            if self.link.engine().is_none()
+                && self.link.ended.is_cancelled()
+                && self.unlinked.get_or_insert_with(Instant::now).elapsed() > GRACE
+            {
+                return Err(Failed::Interrupted(lost_leader()));
+            }
             let frame = from_leader(&self.link, self.body.frame().map(Option::transpose)).await?;
             let data = match frame.map(Frame::into_data) {
                 Some(Ok(data)) => data,

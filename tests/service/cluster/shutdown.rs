@@ -10,7 +10,11 @@ use std::{
 use futures::{StreamExt, future::join_all};
 use rustix::process::Signal;
 use taskyard::{Client, Config, Context, Handlers, TaskError, Worker};
-use tokio::process::{Child, Command};
+use tokio::{
+    process::{Child, Command},
+    time::interval,
+};
+use tokio_stream::wrappers::IntervalStream;
 
 use super::*;
 
@@ -61,6 +65,17 @@ async fn the_file_can_give_sqlite_a_delay() {
     node.signal(Signal::TERM);
     node.becomes_ready(false).await;
     node.submit(job("a")).await;
+}
+
+on_databases!(a_busy_stream_through_a_follower_ends_with_a_status: postgres Postgres);
+async fn a_busy_stream_through_a_follower_ends_with_a_status(db: Database) {
+    let (_leader, follower) = (serve(&db, "0s").await, serve(&db, "0s").await);
+    let request = |_| SubmitStreamRequest { task: Some(TaskSpec::new("job")) };
+    let requests = IntervalStream::new(interval(ms(10))).map(request);
+    let mut answers = follower.client.tasks().submit_stream(requests).await.unwrap().into_inner();
+    next(&mut answers).await;
+    follower.signal(Signal::TERM);
+    refused(rest(answers).await, Code::Unavailable, "NO_LEADER");
 }
 
 /// A plain nginx, which asks no node whether it is ready.
@@ -123,7 +138,7 @@ async fn three_nodes_restart_behind_nginx_and_no_caller_notices(db: Database) {
     };
     let callers = join_all([("double", 2), ("echo", 1)].repeat(4).into_iter().map(caller));
     let streamer = async {
-        let ticks = tokio_stream::wrappers::IntervalStream::new(tokio::time::interval(ms(10)));
+        let ticks = IntervalStream::new(interval(ms(10)));
         let ticks = ticks.take_while(|_| std::future::ready(!is_over.load(Relaxed)));
         let mut answers = Box::pin(client.submit_stream(ticks.map(|_| TaskSpec::new("echo"))));
         while let Some(answer) = answers.next().await {
