@@ -63,6 +63,10 @@ async fn a_user_who_may_not_create_runs_on_tables_that_exist(db: Database) {
     let (user, limited) = db.new_user().await;
     let all = db.dialect("", "ALL TABLES IN SCHEMA public", "*");
     db.execute(&format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {all} TO {user}")).await;
+    if db.product == Product::Postgres {
+        // Before version 15, everyone may.
+        db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+    }
     limited.try_execute("CREATE TABLE mine (id integer)").await.unwrap_err();
 
     let [_leader, follower] = limited.in_turn([SCHEDULE; 2]).await;
