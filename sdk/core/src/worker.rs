@@ -30,6 +30,8 @@ pub struct WorkerOptions {
     pub name: Option<String>,
     /// Empty means all that its token allows.
     pub queues: Vec<String>,
+    /// `HOST:PORT` for `/healthz`, `/readyz` and `/metrics`.
+    pub listen: Option<String>,
     /// How many seconds a shutdown lets running tasks finish.
     pub shutdown_grace: Option<f64>,
     /// How many seconds a handler has to stop.
@@ -81,6 +83,8 @@ struct Status {
 
 /// A worker at work. Dropping it begins a shutdown.
 pub struct Worker {
+    /// Where it listens, if it does, with the real port if 0 was asked for.
+    pub address: Option<String>,
     status: watch::Receiver<Status>,
     shutdown: CancellationToken,
     _shut_down_on_drop: DropGuard,
@@ -100,6 +104,10 @@ impl Worker {
         if let Some(name) = options.name {
             worker = worker.name(name);
         }
+        if let Some(address) = options.listen {
+            worker = worker.listen(&address)?;
+        }
+        let address = worker.local_addr().map(|address| address.to_string());
         let (sender, status) = watch::channel(Status::default());
         let shutdown = CancellationToken::new();
         let asked = shutdown.clone();
@@ -115,7 +123,7 @@ impl Worker {
             running.shutdown().await;
             sender.send_modify(|status| status.end = Some(end));
         });
-        Ok(Worker { status, _shut_down_on_drop: shutdown.clone().drop_guard(), shutdown })
+        Ok(Worker { address, status, _shut_down_on_drop: shutdown.clone().drop_guard(), shutdown })
     }
 
     /// Waits until the server has accepted it, or it has stopped. An error is the server's refusal.

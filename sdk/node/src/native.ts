@@ -31,6 +31,7 @@ export interface Connection {
 }
 
 export interface Worker {
+  address(): string | null;
   ready(): Ticket;
   shutDown(): void;
   stopped(): Ticket;

@@ -59,7 +59,7 @@ export const catchRejections = shared<object>(() => {
   return () => process.off("unhandledRejection", listener);
 });
 
-/** Drains at the first signal, and lets another end the process at once. */
+/** Drains at the first signal, and lets a further SIGTERM or SIGINT end the process at once. */
 export const drainOnSignal = shared<{ close(): Promise<void> }>((workers) => {
   const undo = () => SIGNALS.forEach((signal) => process.off(signal, drain));
   let isDraining = false;
@@ -73,7 +73,17 @@ export const drainOnSignal = shared<{ close(): Promise<void> }>((workers) => {
       if (mustExit) setTimeout(() => process.exit(), EXIT_WAIT).unref();
     });
   };
+  // An application that listens for SIGHUP has its own use for it, such as a reload.
+  const hangUp = () => {
+    if (process.listenerCount("SIGHUP") === 1) drain("SIGHUP");
+  };
   // First, so that a listener that was added with `once` is still there to be counted.
-  if (isMainThread) SIGNALS.forEach((signal) => process.prependListener(signal, drain));
-  return undo;
+  if (isMainThread) {
+    SIGNALS.forEach((signal) => process.prependListener(signal, drain));
+    process.prependListener("SIGHUP", hangUp);
+  }
+  return () => {
+    undo();
+    process.off("SIGHUP", hangUp);
+  };
 });

@@ -20,11 +20,13 @@ export interface WorkerOptions extends Abortable {
   queues?: readonly string[] | undefined;
   /** Default the host's name. */
   name?: string | undefined;
+  /** `HOST:PORT` for `/healthz`, `/readyz` and `/metrics`. Default none. */
+  listen?: string | undefined;
   /** How long closing lets running tasks finish before it aborts their signals. Default 15 s. */
   shutdownGrace?: Duration | undefined;
   /** How long a handler may take to stop before the log says so. Default 10 s. */
   stopGrace?: Duration | undefined;
-  /** Closes at SIGTERM and SIGINT. Default true. */
+  /** Closes at SIGTERM, SIGINT, and a SIGHUP that nothing else listens for. Default true. */
   handleSignals?: boolean | undefined;
   /** Copies what a handler gives `console` to its task's log. Default true. */
   captureConsole?: boolean | undefined;
@@ -35,6 +37,7 @@ const FIELDS: Fields<WorkerOptions> = {
   kinds: same,
   queues: same,
   name: text,
+  listen: text,
   shutdownGrace: seconds,
   stopGrace: seconds,
   handleSignals: flag,
@@ -47,6 +50,8 @@ let lastNumber = 0;
 export class Worker {
   /** Settles once it has stopped. It rejects if the server refuses it, as for a withdrawn token. */
   readonly closed: Promise<void>;
+  /** Where it listens, with the real port if 0 was asked for. */
+  readonly address: string | undefined;
   readonly #native: Native;
 
   /** @internal */
@@ -67,6 +72,7 @@ export class Worker {
   private constructor(connection: Connection, kinds: Served[], options: WorkerOptions) {
     const number = ++lastNumber;
     this.#native = connection.native.startWorker(number, writeOptions(kinds, options));
+    this.address = this.#native.address() ?? undefined;
     listeners.set(number, listener(kinds));
     const undos = [() => void listeners.delete(number), catchRejections(this)];
     if (options.captureConsole ?? true) undos.push(captureConsole(this));
@@ -102,7 +108,8 @@ function chosen(all: Map<string, Served>, kinds: WorkerOptions["kinds"]): Served
 }
 
 function writeOptions(kinds: Served[], options: WorkerOptions): string {
-  const { slots, name, queues, shutdownGrace, stopGrace } = write(options, FIELDS, "a worker");
+  const given = write(options, FIELDS, "a worker");
+  const { slots, name, listen, queues, shutdownGrace, stopGrace } = given;
   const entries = kinds.map(({ options }) =>
     options.batch ? options : { ...options, pool: POOL },
   );
@@ -111,6 +118,7 @@ function writeOptions(kinds: Served[], options: WorkerOptions): string {
     kinds: entries,
     pools: { [POOL]: slots ?? Math.max(SLOTS, ...caps) },
     name,
+    listen,
     queues,
     shutdown_grace: shutdownGrace,
     stop_grace: stopGrace,

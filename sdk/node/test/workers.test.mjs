@@ -71,11 +71,11 @@ const WAITS_FOR_INPUT = `
   await app.startWorker({ shutdownGrace: "1h" });`;
 
 /** Signals a worker in the middle of a task, and waits until it takes no more. */
-async function signalMidway(app, worker) {
+async function signalMidway(app, worker, signal = "SIGTERM") {
   const job = app.declare("job");
   const handle = await job.submit();
   await worker.says(/began/);
-  worker.kill("SIGTERM");
+  worker.kill(signal);
   const probe = app.declare("other");
   await until(async () => (await (await probe.submit()).get()).waitReason === "no_worker");
   return handle;
@@ -88,6 +88,45 @@ served("SIGTERM drains, and ends even a busy process", async ({ app, scene, serv
   worker.stdin.write("finished");
   assert.equal(await worker.ended, 0);
   assert.equal((await handle.get()).result, "finished");
+});
+
+served("SIGHUP drains too, however often it comes", async ({ app, scene, server }) => {
+  const worker = scene.script(server, `app.task("other", () => {}); ${WAITS_FOR_INPUT}`);
+  const handle = await signalMidway(app, worker, "SIGHUP");
+  worker.kill("SIGHUP");
+  worker.stdin.write("finished");
+  assert.equal(await worker.ended, 0);
+  assert.equal((await handle.get()).result, "finished");
+});
+
+served("SIGHUP is left to a program that listens for it", async ({ app, scene, server }) => {
+  const worker = scene.script(
+    server,
+    `app.task("job", () => "ran");
+    await app.startWorker();
+    process.on("SIGHUP", () => console.log("reloaded"));
+    console.log("ready");`,
+  );
+  await worker.says(/ready/);
+  worker.kill("SIGHUP");
+  await worker.says(/reloaded/);
+  assert.equal(await (await app.declare("job").submit()).result(), "ran");
+});
+
+served("a worker serves probes and metrics until it is closed", async ({ app, work }) => {
+  const job = app.task("job", () => "ran");
+  const worker = await work({ listen: "127.0.0.1:0", slots: 7 });
+  const get = (path) => fetch(`http://${worker.address}${path}`);
+  assert.deepEqual([(await get("/healthz")).status, (await get("/readyz")).status], [200, 200]);
+  await (await job.submit()).result();
+  const metrics = async () => (await get("/metrics")).text();
+  const ended = 'taskyard_worker_attempts_total{pool="node",kind="job",outcome="succeeded"} 1';
+  await until(async () => (await metrics()).includes(ended));
+  assert.match(await metrics(), /taskyard_worker_capacity\{pool="node"\} 7/);
+
+  await assert.rejects(app.startWorker({ listen: worker.address }), /cannot listen on/);
+  await worker.close();
+  assert.equal((await work({ listen: worker.address })).address, worker.address);
 });
 
 served("a second signal ends the process at once", async ({ app, scene, server }) => {

@@ -48,6 +48,10 @@ impl Worker {
         worker.map(Worker).map_err(exception)
     }
 
+    fn address(&self) -> Option<String> {
+        self.0.address.clone()
+    }
+
     fn ready(&self) -> Call {
         Call::new(self.0.ready())
     }

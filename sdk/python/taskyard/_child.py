@@ -18,7 +18,7 @@ from ._errors import InvalidArgument, Stopped
 from ._execute import Job, describe
 from ._registry import Registry
 
-_SHUTDOWN = (signal.SIGTERM, signal.SIGINT)
+_SHUTDOWN = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class _Link:

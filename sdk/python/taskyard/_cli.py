@@ -70,6 +70,12 @@ def _parser(command: str, description: str) -> argparse.ArgumentParser:
 def _work(arguments: list[str]) -> int:
     parser = _parser("worker", "Runs an app's tasks. It waits for the server if need be.")
     parser.epilog = "`taskyard worker --config FILE` runs a file's command and url kinds instead."
+    parser.add_argument(
+        "--listen",
+        metavar="ADDRESS",
+        default=os.environ.get("TASKYARD_WORKER_LISTEN") or None,
+        help="HOST:PORT for /healthz, /readyz and /metrics (default: $TASKYARD_WORKER_LISTEN)",
+    )
     for name, help in _CONNECTION.items():
         variable = f"TASKYARD_{name.upper().replace('-', '_')}"
         parser.add_argument(f"--{name}", help=f"{help} (default: the app's, or ${variable})")
@@ -82,12 +88,15 @@ def _work(arguments: list[str]) -> int:
     registry = load(target)
     service = registry.service
     service.configure(service.options | given)
+    worker = Worker(registry, settings)
 
     def announce() -> None:
+        if worker.address:
+            print(f"listening on {worker.address}")
         kinds = ", ".join(settings.get("kinds") or registry.definitions)
         print(f"working for {service.connection.origin()}: {kinds}", flush=True)
 
-    Worker(registry, settings).run(announce)
+    worker.run(announce)
     return 0
 
 

@@ -18,11 +18,18 @@ _INTERVAL = 0.3
 _SKIPPED = {"__pycache__", "node_modules", "site-packages", "taskyard-data", "target"}
 
 
+def _interrupt(*_: object) -> None:
+    # A closing terminal may hang up twice, and the second must not cut the drain short.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def run(server_flags: list[str], worker_flags: list[str]) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        signal.signal(number, _interrupt)
     try:
-        with _running(["serve", *server_flags], stdout=subprocess.PIPE) as server:
+        serve = ["serve", "--shutdown-delay=0s", *server_flags]
+        with _running(serve, stdout=subprocess.PIPE) as server:
             line = server.stdout.readline() if server.stdout else ""
             if not line:
                 return server.wait() or 1

@@ -44,6 +44,8 @@ class Settings(TypedDict, total=False):
     queues: Sequence[str]
     kinds: Sequence[str]
     name: str
+    listen: str
+    """HOST:PORT for `/healthz`, `/readyz` and `/metrics`."""
     shutdown_grace: Duration
     """How long a shutdown lets running tasks finish. Default 15 s."""
     stop_grace: Duration
@@ -56,12 +58,18 @@ _CHECKS = {
     **dict.fromkeys(["max_tasks_per_process", "max_memory_mib"], _wire.slots),
     **dict.fromkeys(["queues", "kinds"], as_list),
     **dict.fromkeys(["shutdown_grace", "stop_grace"], _wire.seconds),
-    "name": _wire.text,
+    **dict.fromkeys(["name", "listen"], _wire.text),
 }
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _say(text: str) -> None:
+    """Safe in a signal handler, and once the terminal has hung up."""
+    with contextlib.suppress(OSError):
+        os.write(2, f"{text}\n".encode())
 
 
 class Worker:
@@ -74,6 +82,8 @@ class Worker:
     def __init__(self, registry: Registry, settings: Settings) -> None:
         given = _wire.message(settings, {name: (name, it) for name, it in _CHECKS.items()})
         defaults = {"processes": _cores(), "threads": 16, "concurrency": 100, "prefetch": 0}
+        self.address: str | None = None
+        """Where it listens once it has started, with the real port if 0 was asked for."""
         self._registry = registry
         self._settings: Message = defaults | {"stop_grace": 10} | given
         self._shutdown: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -81,18 +91,26 @@ class Worker:
         self._stopped: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     def run(self, on_ready: Callable[[], object] = lambda: None) -> None:
-        """Works until SIGTERM or Ctrl-C, and then drains. A second signal ends the process."""
+        """Works until SIGTERM, SIGHUP or Ctrl-C, and then drains.
 
-        def signalled(*_: object) -> None:
-            if self._shutdown.done():
-                os.write(2, b"stopped before running tasks had finished\n")
+        A further SIGTERM or Ctrl-C ends the process.
+        """
+
+        def signalled(number: int, _: object) -> None:
+            if not self._shutdown.done():
+                self.stop()
+                _say("stopping once running tasks finish; signal again to stop at once")
+            elif number != signal.SIGHUP:
+                _say("stopped before running tasks had finished")
                 os._exit(1)
-            os.write(2, b"stopping once running tasks finish; signal again to stop at once\n")
-            self.stop()
 
         async def work() -> None:
             if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGTERM, signal.SIGINT):
+                numbers = [signal.SIGTERM, signal.SIGINT]
+                # Not under nohup, nor if the program has its own use for it.
+                if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+                    numbers.append(signal.SIGHUP)
+                for number in numbers:
                     # The first wakes the loop, and the second works even if a task blocks that.
                     loop.add_signal_handler(number, lambda: None)
                     signal.signal(number, signalled)
@@ -168,6 +186,7 @@ class Worker:
             connection = registry.service.connection
             worker = _native.Worker(connection, options, dispatcher.mailbox, pool, pooled)
             stack.callback(worker.shut_down)
+            self.address = worker.address()
             self._shutdown.add_done_callback(lambda _: worker.shut_down())
             await wait(worker.ready())
             if not self._shutdown.done():
@@ -224,5 +243,5 @@ class Worker:
             "thread": settings["threads"],
             "async": settings["concurrency"],
         }
-        passed = settings.keys() & {"name", "queues", "shutdown_grace", "stop_grace"}
+        passed = settings.keys() & {"name", "listen", "queues", "shutdown_grace", "stop_grace"}
         return json.dumps({"kinds": kinds, "pools": pools} | {it: settings[it] for it in passed})

@@ -53,6 +53,22 @@ def test_dev_serves_and_reloads(start, tmp_path):
     assert dev.wait() == 0
 
 
+def test_dev_drains_when_its_terminal_hangs_up(start, tmp_path):
+    flags = ["--listen=127.0.0.1:0", "--processes=1", "--shutdown-grace=1h"]
+    dev = start(TASKYARD, "dev", "jobs:app", *flags, stderr=subprocess.PIPE)
+    block = taskyard.App(dev.stdout.readline().split()[-1]).kind("block")
+    handle = block.submit(until=str(tmp_path / "go"))
+    under_way(handle)
+    changes = handle.watch()
+    next(changes)
+    dev.send_signal(signal.SIGHUP)
+    assert any("stopping" in line for line in dev.stderr)
+    dev.send_signal(signal.SIGHUP)
+    (tmp_path / "go").touch()
+    assert [it.failure for it in list(changes)[-1].attempts] == [None]
+    assert dev.wait() == 0
+
+
 def test_a_script_can_be_its_own_worker(start, tmp_path, taskyard_server):
     main = """
 GREETING = "hello"

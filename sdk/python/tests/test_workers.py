@@ -3,6 +3,7 @@ import signal
 import subprocess
 import threading
 
+import httpx
 import jobs
 import pytest
 from conftest import TASKYARD, eventually, is_gone, under_way
@@ -24,18 +25,34 @@ def work(start, taskyard_server):
     return work
 
 
-def test_sigterm_lets_a_running_task_finish(work, tmp_path):
+@pytest.mark.parametrize("name", ["TERM", "HUP"])
+def test_a_signal_lets_a_running_task_finish(work, tmp_path, name):
     worker = work(stderr=subprocess.PIPE)
     handle = jobs.block.submit(str(tmp_path / "go"))
     process = under_way(handle).done
     # As systemd does, which signals every process of a service.
-    subprocess.run(["sh", "-c", f"kill -TERM {worker.pid} {process}"], check=True)
+    subprocess.run(["sh", "-c", f"kill -{name} {worker.pid} {process}"], check=True)
     assert any("stopping" in line for line in worker.stderr)
+    worker.send_signal(signal.SIGHUP)
     later = jobs.add.submit(1)
     eventually(lambda: later.info().wait_reason == "no_worker")
     (tmp_path / "go").touch()
     assert [it.failure for it in handle.wait().attempts] == [None]
     assert worker.wait() == 0 and is_gone(process)
+
+
+def test_probes_and_metrics_answer_while_a_task_holds_the_gil(start, taskyard_server):
+    taskyard_server.connect(jobs.app)
+    worker = start(TASKYARD, "worker", "jobs:app", "--processes=1", "--listen=127.0.0.1:0")
+    address = worker.stdout.readline().removeprefix("listening on ").strip()
+    jobs.add.submit(1).result()
+    under_way(jobs.block_async.submit(hold_gil=100))
+    with httpx.Client(base_url=f"http://{address}", trust_env=False, timeout=60) as client:
+        assert [client.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+        ended = 'taskyard_worker_attempts_total{pool="process",kind="add",outcome="succeeded"} 1'
+        eventually(lambda: ended in client.get("/metrics").text)
+        running = 'taskyard_worker_running{pool="async",kind="block_async"} 1'
+        assert running in client.get("/metrics").text
 
 
 def test_a_task_that_outlasts_the_grace_is_handed_back(work):
@@ -126,6 +143,7 @@ def test_a_worker_that_cannot_work_says_why(start, tmp_path):
         at = ["--server", server.address, "--processes=1"]
         assert "refused the worker" in error("jobs", *at, "--token=wrong")
         assert "did not start: ZeroDivisionError" in error("broken:app", *at)
+        assert "cannot listen on" in error("jobs", *at, "--listen", server.address)
         assert "no module 'absent'" in error("absent:app", *at)
         assert "no taskyard.App named 'add'" in error("jobs:add", *at)
 

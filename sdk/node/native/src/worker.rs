@@ -25,6 +25,11 @@ impl Worker {
     }
 
     #[napi]
+    pub fn address(&self) -> Option<String> {
+        self.worker.address.clone()
+    }
+
+    #[napi]
     pub fn ready(&self) -> u32 {
         self.bridge.ask_to(self.worker.ready())
     }
