@@ -67,6 +67,17 @@ scenario(
   },
 );
 
+scenario("a reload that removes a token signs its page out", TOKENS, async (scene) => {
+  const { page, server, open } = scene;
+  await server.submit({ id: "a", kind: "nobody" });
+  await open("/#/task?id=a");
+  await signIn(page, ADMIN);
+  await becomes(page, "queued");
+  await server.configure(TOKENS.replace(ADMIN, "another-secret"));
+  for (const child of server.children) if (child.spawnargs[1] === "serve") child.kill("SIGHUP");
+  await see(page, "Sign in to Taskyard");
+});
+
 scenario(
   "a token is offered only what its role allows",
   TOKENS + `[schedules.daily]\ncron = "@daily"\ntasks = [{ kind = "echo" }]\n`,
