@@ -15,13 +15,15 @@ from pathlib import Path
 from statistics import median
 
 from contenders import (
+    AWAY,
+    LOCAL,
     PEERS,
+    SQLITE,
     Figures,
     build_node_package,
     install_drivers,
     install_python,
-    run_peer,
-    run_taskyard,
+    run,
 )
 from sandbox import ROOT, BenchmarkError
 
@@ -41,28 +43,33 @@ class Row:
     """In place of the workload's own number, for a slow peer."""
 
 
+PERCENTILES = ("p50_ms", "p99_ms")
+THREE_NODES = "taskyard --nodes 3"
 ROWS = {
-    "bulk": Row("bulk", "SQLite", ("graphile",)),
-    "single": Row("single", "SQLite", ("bullmq-fsync",)),
-    "latency": Row("latency", "SQLite", ("bullmq-fsync",), ("p50_ms", "p99_ms")),
-    "bulk-postgres": Row("bulk", "PostgreSQL", ("pg-boss",)),
-    "single-postgres": Row("single", "PostgreSQL", ("pg-boss", "graphile")),
-    "backlog": Row("backlog", "SQLite", ("graphile",), ("resident_mib", "disk_mib")),
-    "bulk-node": Row("bulk", "SQLite", ("graphile", "bullmq-fsync"), ours="taskyard-node"),
-    "single-node": Row("single", "SQLite", ("bullmq-fsync",), ours="taskyard-node"),
-    "latency-node": Row(
-        "latency", "SQLite", ("bullmq-fsync",), ("p50_ms", "p99_ms"), ours="taskyard-node"
-    ),
-    "bulk-async": Row("bulk", "SQLite", ("pgqueuer",), ours="taskyard-async", tasks=50_000),
-    "single-async": Row("single", "SQLite", ("pgqueuer",), ours="taskyard-async", tasks=10_000),
-    "bulk-plain": Row("bulk", "SQLite", ("celery",), ours="taskyard-plain", tasks=20_000),
-    "single-plain": Row("single", "SQLite", ("celery",), ours="taskyard-plain"),
+    "bulk": Row("bulk", SQLITE, ("graphile",)),
+    "single": Row("single", SQLITE, ("bullmq-fsync",)),
+    "latency": Row("latency", SQLITE, ("bullmq-fsync",), PERCENTILES),
+    "bulk-postgres": Row("bulk", LOCAL, ("pg-boss",)),
+    "single-postgres": Row("single", LOCAL, ("pg-boss", "graphile")),
+    "backlog": Row("backlog", SQLITE, ("graphile",), ("resident_mib", "disk_mib")),
+    "bulk-away": Row("bulk", AWAY, ("pg-boss", "graphile", THREE_NODES)),
+    "single-away": Row("single", AWAY, ("graphile", THREE_NODES)),
+    "latency-away": Row("latency", AWAY, ("graphile", THREE_NODES), PERCENTILES),
+    "bulk-node": Row("bulk", SQLITE, ("graphile", "bullmq-fsync"), ours="taskyard-node"),
+    "single-node": Row("single", SQLITE, ("bullmq-fsync",), ours="taskyard-node"),
+    "latency-node": Row("latency", SQLITE, ("bullmq-fsync",), PERCENTILES, ours="taskyard-node"),
+    "bulk-node-away": Row("bulk", AWAY, ("pg-boss", "graphile"), ours="taskyard-node"),
+    "single-node-away": Row("single", AWAY, ("graphile",), ours="taskyard-node"),
+    "bulk-async": Row("bulk", SQLITE, ("pgqueuer",), ours="taskyard-async", tasks=50_000),
+    "single-async": Row("single", SQLITE, ("pgqueuer",), ours="taskyard-async", tasks=10_000),
+    "bulk-async-away": Row("bulk", AWAY, ("pgqueuer",), ours="taskyard-async", tasks=50_000),
+    "single-async-away": Row("single", AWAY, ("pgqueuer",), ours="taskyard-async", tasks=10_000),
+    "bulk-plain": Row("bulk", SQLITE, ("celery",), ours="taskyard-plain", tasks=20_000),
+    "single-plain": Row("single", SQLITE, ("celery",), ours="taskyard-plain"),
     "bulk-unprefetched": Row(
-        "bulk", "SQLite", ("celery",), ours="taskyard-unprefetched", tasks=20_000
+        "bulk", SQLITE, ("celery",), ours="taskyard-unprefetched", tasks=20_000
     ),
-    "latency-plain": Row(
-        "latency", "SQLite", ("celery",), ("p50_ms", "p99_ms"), ours="taskyard-plain"
-    ),
+    "latency-plain": Row("latency", SQLITE, ("celery",), PERCENTILES, ours="taskyard-plain"),
 }
 
 
@@ -71,16 +78,13 @@ def measure(row: Row, binary: Path, pairs: int, tasks: int) -> list[str]:
     runs: dict[str, list[Figures]] = {name: [] for name in (row.ours, *row.peers)}
     for _ in range(pairs):
         for name, results in runs.items():
-            if name == "taskyard":
-                results.append(run_taskyard(binary, row.database, row.workload, tasks))
-            else:
-                results.append(run_peer(name, row.workload, tasks, binary))
+            results.append(run(name, row.database, row.workload, tasks, binary))
             print(json.dumps(results[-1]), file=sys.stderr)
 
     lines = []
     for peer in row.peers:
         for figure in row.figures:
-            ours, theirs = (median(run[figure] for run in runs[who]) for who in (row.ours, peer))
+            ours, theirs = (median(it[figure] for it in runs[who]) for who in (row.ours, peer))
             workload = row.workload + row.ours.removeprefix("taskyard")
             cells = [workload, row.database, figure, f"{ours:,g}", peer, f"{theirs:,g}"]
             lines.append(f"| {' | '.join(cells)} | {ours / theirs:.2f} |")

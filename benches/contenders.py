@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sandbox import NODE, ROOT, BenchmarkError, Process, Settings, conda_program, sandbox
+from sandbox import NODE, ROOT, BenchmarkError, Process, Sandbox, Settings, conda_program, sandbox
 
 DRIVERS = ROOT / "benches" / "peers"
 PYTHON_BIN = ROOT / "target" / "peers" / "python" / "bin"
 LATENCY_WARM_UP = 100
 POSTGRES: Settings = {"pool": 10, "shared_buffers_mb": 512, "plans": "auto"}
+SQLITE, LOCAL, AWAY = "SQLite", "PostgreSQL", "PostgreSQL 1 ms away"
+"""Where Taskyard stores its tasks. With the last, a peer's PostgreSQL is as far away."""
 
 Figures = dict[str, Any]
 
@@ -94,12 +96,14 @@ def install_python(wheel: Path | None) -> None:
     subprocess.run([*install, "--force-reinstall", wheel or ROOT / "sdk/python"], check=True)
 
 
-def run_taskyard(binary: Path, database: str, workload: str, tasks: int) -> Figures:
-    """Runs `taskyard bench`, on SQLite or on a PostgreSQL that is set up as the peers' is."""
+def run(name: str, database: str, workload: str, tasks: int, binary: Path) -> Figures:
+    """Runs a peer, or `taskyard` with any options of its benchmark, as in `taskyard --nodes 3`."""
+    if name in PEERS:
+        return _run_peer(name, database, workload, tasks, binary)
     with sandbox() as box:
-        command = [binary, "bench", workload, "--json", "--tasks", tasks]
-        if database == "PostgreSQL":
-            box.postgres(POSTGRES)
+        command = [binary, "bench", workload, "--json", "--tasks", tasks, *name.split()[1:]]
+        if database != SQLITE:
+            _start_postgres(box, POSTGRES, database, binary)
             command += ["--database", box.postgres_url()]
         bench = box.start(command, stdout=subprocess.PIPE)
         figures = _read_figures(bench)
@@ -108,7 +112,14 @@ def run_taskyard(binary: Path, database: str, workload: str, tasks: int) -> Figu
         return figures
 
 
-def run_peer(name: str, workload: str, tasks: int, binary: Path) -> Figures:
+def _start_postgres(box: Sandbox, settings: Settings, database: str, binary: Path) -> Process:
+    server = box.postgres(settings)
+    if database == AWAY:
+        box.move_postgres_away(binary, "1ms")
+    return server
+
+
+def _run_peer(name: str, database: str, workload: str, tasks: int, binary: Path) -> Figures:
     """Runs a peer's store, workers and producer as processes, and checks their counts."""
     peer = PEERS[name]
     settings = peer.settings | peer.by_workload.get(workload, {})
@@ -122,10 +133,15 @@ def run_peer(name: str, workload: str, tasks: int, binary: Path) -> Figures:
     else:
         driver = [conda_program(NODE, "node"), "--max-semi-space-size=64", DRIVERS / peer.driver]
     with sandbox() as box:
-        if peer.store == "taskyard":
+        if peer.store == "taskyard" and database == SQLITE:
             store = box.taskyard(binary)
+        elif peer.store == "taskyard":
+            _start_postgres(box, POSTGRES, database, binary)
+            store = box.taskyard(binary, box.postgres_url())
+        elif peer.store == "redis":
+            store = box.redis()
         else:
-            store = box.redis() if peer.store == "redis" else box.postgres(settings)
+            store = _start_postgres(box, settings, database, binary)
         config = settings | {"workload": workload, "n": tasks, "warmup": warm_up, "port": box.port}
         environment = {**os.environ, "NODE_ENV": "production", "PEER_CONFIG": json.dumps(config)}
 

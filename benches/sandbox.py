@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 ROOT = Path(__file__).resolve().parent.parent
 NODE = "nodejs=24.16.0"
@@ -43,8 +44,8 @@ class Sandbox:
         self.data = self.folder / "data"
         self.data.mkdir()
         self.log = stack.enter_context((self.folder / "log").open("a"))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port = _free_port()
+        """Where the store that was started last listens."""
 
     def start(
         self, command: Sequence[object], stop: signal.Signals = signal.SIGTERM, **options: Any
@@ -61,9 +62,11 @@ class Sandbox:
         self.stack.callback(_stop, process, stop)
         return process
 
-    def taskyard(self, binary: Path) -> Process:
-        """Taskyard on SQLite, with its default settings."""
-        place = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", self.data]
+    def taskyard(self, binary: Path, database: str | None = None) -> Process:
+        """Taskyard with its default settings, on SQLite unless a database is given."""
+        self.port = _free_port()
+        place = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", self.folder / "taskyard"]
+        place += ["--database", database] if database else []
         return _when_ready(self.start([binary, "serve", *place]), self._is_listening)
 
     def redis(self) -> Process:
@@ -110,6 +113,15 @@ class Sandbox:
         """Where `postgres` listens."""
         return f"postgres://bench@127.0.0.1:{self.port}/postgres"
 
+    def move_postgres_away(self, binary: Path, round_trip: str) -> None:
+        """Puts a proxy with this delay before `postgres`. From then on `port` is the proxy's."""
+        command = [binary, "bench-process", "proxy", self.postgres_url(), round_trip]
+        proxy = self.start(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        port = urlsplit(proxy.stdout.readline()).port if proxy.stdout else None
+        if port is None:
+            raise BenchmarkError("the proxy did not start")
+        self.port = port
+
     def footprint(self, server: Process) -> dict[str, float]:
         """The memory of a store's processes, with shared pages counted once, and its disk use."""
         resident_kib = 0
@@ -137,6 +149,11 @@ def sandbox() -> Iterator[Sandbox]:
         except BenchmarkError as error:
             log = (box.folder / "log").read_text(errors="replace")
             raise BenchmarkError(f"{log[-3000:]}{error}") from error
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def _stop(process: Process, first: signal.Signals) -> None:

@@ -2,6 +2,7 @@
 
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
+import { connect, createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 
 /**
@@ -24,6 +25,8 @@ export const postgresUrl = `postgres://bench@127.0.0.1:${config.port}/postgres`;
 
 const BATCH = 1000;
 const CALLERS = 64;
+/** A socket in the run's folder. */
+const STARTS = "starts.sock";
 
 // Each is 256 bytes as JSON.
 const payloads = Array.from({ length: BATCH }, () => ({
@@ -71,27 +74,56 @@ async function throughput(peer, submitAll) {
   return { tasks_per_s: rate(end), submits_per_s: rate(submitted) };
 }
 
+/** @param {(payload: Payload) => Promise<unknown>} roundTrip */
+function untilResult(roundTrip) {
+  return async (/** @type {Payload} */ payload) => {
+    const start = performance.now();
+    await roundTrip(payload);
+    return performance.now() - start;
+  };
+}
+
+/**
+ * For a peer that keeps no results. Its worker tells when each handler starts, by the clock that
+ * all processes share.
+ * @param {Producer} peer
+ */
+async function untilStart(peer) {
+  const starts = connect(STARTS);
+  await once(starts, "data");
+  let sent = 0;
+  return async (/** @type {Payload} */ payload) => {
+    const start = process.hrtime.bigint();
+    const [[stamp]] = await Promise.all([once(starts, "data"), peer.submit(payload)]);
+    await peer.drained(++sent);
+    return Number(BigInt(String(stamp)) - start) / 1e6;
+  };
+}
+
 /** @param {Producer} peer */
 async function latency(peer) {
-  if (!peer.roundTrip) throw new Error("this peer cannot tell a caller of a result");
+  const time = peer.roundTrip ? untilResult(peer.roundTrip) : await untilStart(peer);
   /** @type {number[]} */
   const samples = [];
   for (let i = 0; i < config.warmup + config.n; i++) {
-    const start = performance.now();
-    await peer.roundTrip(payloads[i % BATCH]);
-    if (i >= config.warmup) samples.push(performance.now() - start);
+    const took = await time(payloads[i % BATCH]);
+    if (i >= config.warmup) samples.push(took);
   }
   await peer.drained(config.warmup + config.n);
   samples.sort((a, b) => a - b);
   const rank = (/** @type {number} */ share) =>
     Number(samples[Math.ceil(share * samples.length) - 1].toFixed(3));
-  return { p50_ms: rank(0.5), p99_ms: rank(0.99), until: "result" };
+  return { p50_ms: rank(0.5), p99_ms: rank(0.99), until: peer.roundTrip ? "result" : "start" };
 }
 
 /** @param {(handler: Handler) => Promise<void>} work */
 async function runWorker(work) {
   let handled = 0;
+  /** @type {import("node:net").Socket | undefined} */
+  let producer;
+  createServer((socket) => (producer = socket).on("error", () => {}).write("ready")).listen(STARTS);
   await work(async () => {
+    producer?.write(String(process.hrtime.bigint()));
     handled++;
     return { ok: true };
   });

@@ -1,4 +1,4 @@
-//! The benchmark's server and worker: the real commands, with its handlers added.
+//! The benchmark's processes. Its server and worker are the real commands, with its handlers added.
 
 use std::{
     io, process,
@@ -12,10 +12,11 @@ use clap::Parser;
 use serde::{Serialize, de::IgnoredAny};
 use tokio::io::{AsyncReadExt, repeat};
 
+use super::proxy;
 use crate::{
     Context, Handlers, TaskError,
     cli::{
-        output,
+        output, parse,
         serve::{Serve, Work},
     },
 };
@@ -43,6 +44,13 @@ pub enum Role {
         handlers: bool,
     },
     Worker(Work),
+    /// Prints the URL at which a database is this much further away. `benches/compare` gives it to
+    /// Taskyard and to its peers alike.
+    Proxy {
+        database: String,
+        #[arg(value_parser = parse::duration)]
+        round_trip: Duration,
+    },
 }
 
 impl Role {
@@ -58,6 +66,12 @@ impl Role {
             Role::Server { serve, handlers: false } => serve.run_with(Handlers::new()),
             Role::Server { serve, handlers: true } => serve.run_with(handlers()),
             Role::Worker(work) => work.run_with(handlers()),
+            Role::Proxy { database, round_trip } => {
+                output::line(proxy::start(&database, round_trip)?)?;
+                loop {
+                    thread::park();
+                }
+            }
         }
     }
 }
