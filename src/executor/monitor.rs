@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
@@ -125,7 +125,11 @@ impl Pool {
         }
     }
 
-    fn runtime(&mut self) -> io::Result<&Runtime> {
+    fn runtime(&mut self) -> io::Result<Handle> {
+        // Such a handler cannot block, and each change of thread costs more than it does.
+        if self.group.monitors.values().all(|monitor| monitor.outlasts_stop_grace) {
+            return Ok(Handle::current());
+        }
         let runtime = match self.runtime.take() {
             Some(runtime) => runtime,
             None => Builder::new_multi_thread()
@@ -134,7 +138,7 @@ impl Pool {
                 .enable_all()
                 .build()?,
         };
-        Ok(self.runtime.insert(runtime))
+        Ok(self.runtime.insert(runtime).handle().clone())
     }
 }
 

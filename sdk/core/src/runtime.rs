@@ -9,8 +9,8 @@ use std::{
 use tokio::runtime::{Builder, Runtime};
 use tracing_subscriber::EnvFilter;
 
-/// They only move messages, and a host may have many such processes.
-const THREADS: usize = 2;
+/// It only moves messages, which takes less time than waking a second thread would.
+const THREADS: usize = 1;
 
 /// This process's runtime. Threads do not survive `fork`, so a child gets one of its own.
 ///

@@ -48,7 +48,7 @@ export interface Attempts {
   upload(serial: number, name: string, content: Uint8Array): Ticket;
   dependency(serial: number, id: string): Ticket;
   children(serial: number): Feed;
-  succeed(serial: number, result: string): void;
+  succeed(serial: number, result: string, moreFollow: boolean): void;
   fail(serial: number, message: string, permanent: boolean): void;
   snooze(serial: number, seconds: number, holdSimilar: boolean): void;
   spawn(serial: number, children: WireSpec[]): void;

@@ -24,8 +24,21 @@ export interface Served {
   call(items: BatchItem<unknown>[]): Promise<unknown[]>;
 }
 
-/** Runs one attempt, or a batch of them, and finishes each. It never rejects. */
-export function run(kind: Served, tasks: TaskContext[]): Promise<unknown> {
+/** How many calls of handlers are waiting for their turns. */
+let waiting = 0;
+
+/** Runs one attempt, or a batch of them, finishes each, and then calls `done`. */
+export function schedule(kind: Served, tasks: TaskContext[], done: () => void): void {
+  waiting++;
+  // A turn for each, so that one handler's result is handed over before the next can block.
+  setImmediate(() => {
+    waiting--;
+    void run(kind, tasks).then(done);
+  });
+}
+
+/** It never rejects. */
+function run(kind: Served, tasks: TaskContext[]): Promise<unknown> {
   const [first] = tasks as [TaskContext];
   return running.run(tasks, withSpan, first, async () => {
     const items: BatchItem<unknown>[] = [];
@@ -49,7 +62,7 @@ export function run(kind: Served, tasks: TaskContext[]): Promise<unknown> {
       try {
         if (isError(outcome)) throw outcome;
         if (outcome instanceof Spawn) await spawn(task, outcome);
-        else attempts.succeed(task.serial, stringify(outcome, "result"));
+        else attempts.succeed(task.serial, stringify(outcome, "result"), waiting > 0);
         task.isFinished = true;
       } catch (error) {
         failure = fail(task, error) ?? failure;

@@ -6,7 +6,7 @@ import { Stopped, TaskContext } from "./context.js";
 import { count, type Duration, type Fields, flag, same, seconds, text, write } from "./fields.js";
 import type { Worker as Native } from "./native.js";
 import { captureConsole, catchRejections, drainOnSignal } from "./process.js";
-import { run, type Served } from "./run.js";
+import { schedule, type Served } from "./run.js";
 
 const SLOTS = 100;
 const POOL = "node";
@@ -127,17 +127,12 @@ function writeOptions(kinds: Served[], options: WorkerOptions): string {
 
 function listener(kinds: Served[]): Listener {
   const tasks = new Map<number, TaskContext>();
-  const call = async (kind: Served, batch: TaskContext[]) => {
-    await run(kind, batch);
-    for (const task of batch) tasks.delete(task.serial);
-  };
   return {
     start(index, assignments) {
       const kind = kinds[index] as Served;
       const batch = assignments.map((assignment) => new TaskContext(kind.options.name, assignment));
       for (const task of batch) tasks.set(task.serial, task);
-      // A turn for each, so that one handler's result is sent before the next can block.
-      setImmediate(() => void call(kind, batch));
+      schedule(kind, batch, () => batch.forEach((task) => tasks.delete(task.serial)));
     },
     stop: (serial, reason) => tasks.get(serial)?.abort(new Stopped(reason)),
   };

@@ -4,18 +4,19 @@ use napi::bindgen_prelude::Uint8ArraySlice;
 use napi_derive::napi;
 use taskyard_sdk::{Attempt, Outcome};
 
-use crate::{Bridge, feeds::Feed, specs::Specs, thrown};
+use crate::{Bridge, feeds::Feed, results::Results, specs::Specs, thrown};
 
 #[napi]
 pub struct Attempts {
     bridge: Bridge,
+    results: Results,
 }
 
 #[napi]
 impl Attempts {
     #[napi(constructor)]
     pub fn new(bridge: &Bridge) -> Self {
-        Attempts { bridge: bridge.clone() }
+        Attempts { bridge: bridge.clone(), results: Results::default() }
     }
 
     #[napi]
@@ -62,9 +63,12 @@ impl Attempts {
         Ok(Feed::new(&self.bridge, self.running(serial)?.children()))
     }
 
+    /// `more_follow` says that other handlers are about to be called.
     #[napi]
-    pub fn succeed(&self, serial: i64, result: String) {
-        self.finish(serial, Outcome::Result(result));
+    pub fn succeed(&self, serial: i64, result: String, more_follow: bool) {
+        if let Some(attempt) = self.bridge.remove_attempt(serial) {
+            self.results.add(attempt, result, more_follow);
+        }
     }
 
     #[napi]
