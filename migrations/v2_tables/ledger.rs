@@ -112,6 +112,7 @@ pub async fn write(store: &Store, converted: Converted, now: Time) -> Result<()>
     }
     // In case the head was damaged.
     head.last_seq = head.last_seq.max(Seq(super::tasks::last_moved(store).await?));
+    head.latest_id_time = super::tasks::latest_id_time(store).await?;
     for (name, firings) in metadata.firings.clone() {
         let Some((_, group)) = firings.last else { continue };
         if let Some(group) = db.tasks(&[group], Detail::Brief).await?.pop().map(|it| it.task) {

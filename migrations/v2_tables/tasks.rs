@@ -6,13 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sea_orm::{EntityTrait, PaginatorTrait, QueryOrder, QueryResult, QuerySelect};
+use sea_orm::{
+    ColumnTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QueryResult, QuerySelect,
+};
 
 use crate::{
     migrations::{Result, query, v1_records},
     model::{
         Change, Definition, IndexKey, Metadata, Name, Now, Payload, Seq, State, Task, Time,
-        lifecycle::Status,
+        lifecycle::Status, time_of_id,
     },
     store::{
         Store,
@@ -35,6 +37,17 @@ pub async fn last_moved(store: &Store) -> Result<i64> {
     let seqs = task_spec::Entity::find().select_only().column(task_spec::Column::Seq);
     let last = seqs.order_by_desc(task_spec::Column::Seq).into_tuple();
     Ok(last.one(&store.connection()).await?.unwrap_or_default())
+}
+
+/// No moved task has a time-ordered UUID of a later time than this.
+pub async fn latest_id_time(store: &Store) -> Result<u64> {
+    use task_spec::Column::Id;
+    let is_alike = Id.like("________-____-7___-____-____________");
+    let ids =
+        task_spec::Entity::find().select_only().column(Id).filter(is_alike).filter(Id.lt("g"));
+    let last: Option<String> = ids.order_by_desc(Id).into_tuple().one(&store.connection()).await?;
+    // An id that only looks like one may hide any other.
+    Ok(last.map_or(0, |id| time_of_id(&id.to_lowercase()).unwrap_or(u64::MAX)))
 }
 
 pub async fn move_all(store: &Store, metadata: &Metadata, now: Time) -> Result<()> {

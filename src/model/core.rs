@@ -11,7 +11,7 @@ use super::{
     CascadeKind, Definition, Draft, FailureReason, Head, Instruction, Kinds, Metadata, Name, Now,
     Payload, Schedule, Seq, Spec, State, Summary, Task, Time, UniqueKey, WaitReason,
     batch::{Batch, Open},
-    cache::Cache,
+    cache::{Cache, RecentIds},
     lifecycle::{Circumstances, Damage},
     new_tags::NewTags,
     scheduler::{Limits, Scheduler},
@@ -86,8 +86,10 @@ impl Core {
             sessions.insert(*id, Session::new(worker.clone(), None));
         }
         let due = metadata.firings.iter().filter_map(|(name, it)| Some((it.next?, name.clone())));
-        let (due, (now, cache, unique, newcomers, batch, open, unsettled)) =
+        let (due, (now, unique, newcomers, batch, open, unsettled)) =
             (due.collect(), Default::default());
+        let mut cache = Cache::default();
+        cache.recent_ids = RecentIds::after(head.latest_id_time);
         Core {
             now,
             head,

@@ -59,6 +59,8 @@ pub struct Head {
     pub has_aliases: bool,
     /// From this task on, the tags for keys and labels are yet to be stored.
     pub untagged_from: Option<Seq>,
+    /// No stored id is a time-ordered UUID of a later time than this, in milliseconds.
+    pub latest_id_time: u64,
 }
 
 /// Which relatives of a task a cascade goes through.

@@ -34,7 +34,9 @@ mod task;
 mod time;
 
 pub use batch::{Batch, Change, Event, LogChunk};
-pub use cache::{Alias, Loaded, Missing, PAGE, Relation, RelativesPage, RelativesWanted, Wants};
+pub use cache::{
+    Alias, Loaded, Missing, PAGE, Relation, RelativesPage, RelativesWanted, Wants, time_of_id,
+};
 #[cfg(test)]
 pub use cron::Calendar;
 pub use filter::{Filter, Scope};

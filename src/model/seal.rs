@@ -52,6 +52,11 @@ impl Core {
         let mut batch = std::mem::take(&mut self.batch);
         batch.logs.retain(|chunk| self.cache.get(chunk.attempt.task).is_some());
         batch.aliases.retain(|alias| self.cache.get(alias.task).is_some());
+        // Ids of the open batch were in the cache, or not yet known to any caller.
+        let new = changes.iter().filter(|it| it.before.is_none()).map(|it| it.task.id());
+        let recent = &mut self.cache.recent_ids;
+        new.chain(batch.aliases.iter().map(|alias| &alias.id)).for_each(|id| recent.note(id));
+        self.head.latest_id_time = recent.latest_time();
         self.newcomers.clear();
         self.cache.next_batch();
         Batch { tags: self.new_tags.seal(&changes, &mut self.head), changes, ..batch }

@@ -8,11 +8,13 @@
 //! - A task is given out only with all its ancestors, since they count their children's states.
 
 mod eviction;
+mod recent_ids;
 mod relatives;
 
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+pub use recent_ids::{RecentIds, time_of_id};
 pub use relatives::{PAGE, Relation, RelativesPage, RelativesWanted};
 
 use self::{eviction::Ages, relatives::Relatives};
@@ -77,6 +79,7 @@ pub struct Named {
 pub struct Cache {
     slots: HashMap<Seq, Slot>,
     ids: HashMap<Name, IdSlot>,
+    pub(super) recent_ids: RecentIds,
     wants: Wants,
     ages: Ages,
 }
@@ -168,6 +171,9 @@ impl Cache {
     pub fn named(&mut self, id: &str) -> Result<Option<Named>, Missing> {
         let named = self.ids.get_key_value(id).map(|(id, slot)| (id.clone(), slot.named));
         let Some((id, named)) = named else {
+            if self.recent_ids.is_surely_new(id) {
+                return Ok(None);
+            }
             self.wants.ids.insert(id.into());
             return Err(Missing);
         };

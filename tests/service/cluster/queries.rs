@@ -38,6 +38,33 @@ fn many<T>(item: impl Fn(u64) -> T) -> Vec<T> {
     (0..MANY).map(item).collect()
 }
 
+fn as_the_libraries_choose() -> String {
+    uuid::Uuid::now_v7().to_string()
+}
+
+on_every_database!(a_time_ordered_id_is_known_to_be_taken_whoever_made_it_and_whenever);
+async fn a_time_ordered_id_is_known_to_be_taken_whoever_made_it_and_whenever(db: Database) {
+    let mut node = db.serve(CONFIG).await;
+    let spec = |id: &str| msg! {"id": id, "kind": "idle", "unique": {"key": "u"}};
+    let (holder, alias) = (as_the_libraries_choose(), as_the_libraries_choose());
+    let generated = node.submit(TaskSpec::new("idle")).await.id;
+    // From a caller whose clock is centuries ahead.
+    let ahead = format!("0f{}", &as_the_libraries_choose()[2..]);
+    node.batch([spec(&holder), spec(&alias), msg! {"id": ahead, "kind": "idle"}]).await;
+    for _ in 0..2 {
+        // Until the cache has let go of them.
+        for _ in 0..5 {
+            node.submit(TaskSpec::new("idle")).await;
+        }
+        for id in [&holder, &alias, &generated, &ahead] {
+            let other = node.try_submit(msg! {"id": id, "kind": "other"}).await;
+            assert_eq!(other.unwrap_err().code(), Code::AlreadyExists, "{id}");
+        }
+        node.kill().await;
+        node.restart().await;
+    }
+}
+
 on_every_database!(a_submit_is_one_round_trip_and_a_chosen_id_adds_one_at_most);
 async fn a_submit_is_one_round_trip_and_a_chosen_id_adds_one_at_most(db: Database) {
     const SUBMITS: u64 = 50;
@@ -45,7 +72,9 @@ async fn a_submit_is_one_round_trip_and_a_chosen_id_adds_one_at_most(db: Databas
     let nodes = db.nodes(CONFIG).await;
     let place = leader(&nodes).await;
     let (leader, receiver) = (&nodes[place], &nodes[(place + 1) % nodes.len()]);
-    for (id, loads_allowed) in [(String::new as fn() -> String, 0), (unique, SUBMITS)] {
+    for (id, loads_allowed) in
+        [(String::new as fn() -> String, 0), (as_the_libraries_choose, 0), (unique, SUBMITS)]
+    {
         let counts = async || (leader.queries(&["write"]).await, leader.queries(&WORK[1..]).await);
         let before = counts().await;
         for _ in 0..SUBMITS {
