@@ -11,8 +11,8 @@ use super::views;
 use crate::{
     migrations::applied,
     store::entities::{
-        alias, commit, firing, history, inbox, log, metadata, queue, schedule, secret, tag,
-        task_spec, task_status,
+        alias, commit, failure, firing, history, inbox, log, metadata, queue, schedule, secret,
+        tag, task_spec, task_status,
     },
 };
 
@@ -51,6 +51,7 @@ pub fn statements(backend: DbBackend) -> Vec<String> {
         table(backend, tag::Entity, []),
         table(backend, log::Entity, []),
         table(backend, alias::Entity, [index("taskyard_alias_by_seq", [alias::Column::Seq])]),
+        table(backend, failure::Entity, []),
         table(backend, queue::Entity, []),
         table(backend, schedule::Entity, []),
         table(backend, firing::Entity, []),

@@ -7,8 +7,8 @@ use super::{Source, pages::Pages};
 use crate::store::{
     Store,
     entities::{
-        alias, commit, firing, history, inbox, log, metadata, queue, schedule, secret, tag,
-        task_spec, task_status,
+        alias, commit, failure, firing, history, inbox, log, metadata, queue, schedule, secret,
+        tag, task_spec, task_status,
     },
     rows::{self, Charset},
     write::{Connection, Row, Rows},
@@ -20,7 +20,7 @@ pub async fn empty(target: &Store) -> Result<()> {
     macro_rules! empty {
         ($($table:ident),*) => { $($table::Entity::delete_many().exec(&db).await?;)* };
     }
-    empty!(commit, task_spec, task_status, tag, log, alias, inbox);
+    empty!(commit, task_spec, task_status, tag, log, alias, failure, inbox);
     empty!(queue, schedule, firing, history, metadata, secret);
     Ok(())
 }
@@ -50,6 +50,9 @@ pub async fn copy(
     copier.table::<tag::Entity>(|row, _| row).await?;
     copier.table::<log::Entity>(|row, _| row).await?;
     copier.table::<alias::Entity>(|row, _| row).await?;
+    copier
+        .table::<failure::Entity>(|row, to| failure::Model { cause: to.fit(row.cause), ..row })
+        .await?;
     copier.table::<queue::Entity>(|row, _| row).await?;
     copier.table::<schedule::Entity>(|row, _| row).await?;
     copier.table::<firing::Entity>(|row, _| row).await?;

@@ -197,9 +197,13 @@ async fn matches(
         };
         return Ok(found.map(|task| (by.map(|by| common(by, task)), task.seq)).collect());
     }
-    let chars =
-        if filter.failure_contains.is_some() { limits::PAYLOAD_BYTES } else { DECISIVE_CHARS };
-    let (outcomes, no_key) = (store.reader().outcomes(seqs, chars as i32).await?, Name::default());
+    let is_failure = |(_, _, state, _): &Cell| state.is_unsuccessful();
+    let (db, no_key) = (store.reader(), Name::default());
+    let outcomes = match filter.failure_contains {
+        Some(_) => db.outcomes(seqs, limits::PAYLOAD_BYTES as i32).await?,
+        None if cells.values().all(is_failure) => db.failures(seqs).await?,
+        None => db.outcomes(seqs, DECISIVE_CHARS as i32).await?,
+    };
     let found = outcomes.iter().filter_map(|it| {
         let ((queue, kind, state, _), failure) = (cells.get(&it.index_key)?, it.failure.as_ref());
         let common = || by.map(|by| by.of((queue, kind, *state), &no_key, failure));

@@ -10,14 +10,19 @@ const MASK: char = '#';
 impl Failure {
     /// Such as `error: order # timed out after #`.
     pub fn group(&self) -> String {
-        let end = self.message.char_indices().nth(DECISIVE_CHARS).map(|(end, _)| end);
-        let cause = masked(&cause(&self.message[..end.unwrap_or(self.message.len())]));
+        let cause = masked(&self.cause());
         let mut name = self.reason.name().to_owned();
         if !cause.is_empty() {
             name.push_str(": ");
             name.extend(cause.chars().take(NAME_CHARS));
         }
         name
+    }
+
+    /// The part of the message that decides the group. As a message, it has the same group.
+    pub fn cause(&self) -> String {
+        let end = self.message.char_indices().nth(DECISIVE_CHARS).map(|(end, _)| end);
+        cause(&self.message[..end.unwrap_or(self.message.len())])
     }
 }
 
@@ -122,6 +127,8 @@ mod tests {
         fn a_message_has_the_group_of_its_start_as_stored(message in "(?s).{0,700}") {
             let stored: String = message.replace('\0', "\u{fffd}").chars().take(DECISIVE_CHARS).collect();
             prop_assert_eq!(group(&message), group(&stored));
+            let cause = Failure::new(FailureReason::Error, &message).cause();
+            prop_assert_eq!(group(&message), group(&cause));
         }
     }
 

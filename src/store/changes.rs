@@ -1,12 +1,12 @@
 //! Turns a batch's changes into rows.
 
 use super::{
-    entities::{alias, log, tag, task_spec, task_status},
+    entities::{alias, failure, log, tag, task_spec, task_status},
     logs,
     rows::{self, Charset},
     write::Rows,
 };
-use crate::model::{Batch, Change, Definition, Now, Seq, Tag, Task};
+use crate::model::{Batch, Change, Definition, Now, Seq, State, Summary, Tag, Task};
 
 /// No row is in two of these, since one statement may change a row only once.
 pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
@@ -46,6 +46,8 @@ pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
                 .map(|[tag, seq]| tag::Model { tag, seq }),
         ),
         Rows::insert(aliases),
+        Rows::delete(&[failure::Column::Seq], those(is_failed_no_more).map(|it| [it.task.seq.0])),
+        Rows::upsert(those(|it| !it.removed).filter_map(|it| rows::failure(it, charset))),
         Rows::update(updated.clone().filter(|it| it.payload.is_some()).map(spec), &[]),
         Rows::update(
             updated.clone().filter(|it| it.redefined && it.payload.is_none()).map(spec),
@@ -59,6 +61,11 @@ pub fn task_rows(batch: &Batch, charset: Charset, now: Now) -> Vec<Rows> {
     ];
     all.extend(logs::append(&batch.logs));
     all
+}
+
+fn is_failed_no_more(change: &&Change) -> bool {
+    change.before.map(Summary::state) == Some(State::Failed)
+        && (change.removed || change.task.state() != State::Failed)
 }
 
 fn tags<'a, T: Iterator<Item = Tag>>(

@@ -1,6 +1,7 @@
 //! Reads tasks' states and failures from the status table's columns alone, which is several times
 //! quicker than reading the tasks.
 
+use foldhash::HashSet;
 use sea_orm::{
     EntityTrait, QueryFilter, QuerySelect,
     sea_query::{Expr, Func},
@@ -8,9 +9,12 @@ use sea_orm::{
 
 use super::{
     db::{Db, LIST_VALUES, Result},
-    entities::task_status::{Column, Entity},
+    entities::{
+        failure,
+        task_status::{Column, Entity},
+    },
 };
-use crate::model::{Failure, FailureReason, IndexKey, Seq, Time};
+use crate::model::{Failure, FailureReason, IndexKey, Seq, Time, failure_group::DECISIVE_CHARS};
 
 pub struct Outcome {
     pub seq: Seq,
@@ -29,6 +33,21 @@ fn outcome((seq, index_key, ended, reason, message): Row) -> Outcome {
 }
 
 impl Db {
+    /// As [`outcomes`](Self::outcomes), for tasks that have mostly failed, with enough of each message
+    /// to tell its group.
+    pub async fn failures(&self, seqs: &[Seq]) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::with_capacity(seqs.len());
+        for seqs in seqs.chunks(LIST_VALUES) {
+            let among = self.among(failure::Column::Seq, seqs.iter().map(|seq| seq.0));
+            let rows = failure::Entity::find().filter(among).into_tuple().all(self).await?;
+            outcomes.extend(rows.into_iter().map(outcome));
+        }
+        let found: HashSet<Seq> = outcomes.iter().map(|it| it.seq).collect();
+        let rest: Vec<Seq> = seqs.iter().copied().filter(|seq| !found.contains(seq)).collect();
+        outcomes.append(&mut self.outcomes(&rest, DECISIVE_CHARS as i32).await?);
+        Ok(outcomes)
+    }
+
     /// Those of these tasks that exist, in any order, with the first `chars` of each failure's message.
     pub async fn outcomes(&self, seqs: &[Seq], chars: i32) -> Result<Vec<Outcome>> {
         let mut outcomes = Vec::with_capacity(seqs.len());

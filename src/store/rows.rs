@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::{
-    entities::{task_spec, task_status},
+    entities::{failure, task_spec, task_status},
     records::{self, Recorded},
 };
 use crate::model::{
@@ -138,6 +138,20 @@ pub fn status(
         result,
         result_record,
     }
+}
+
+pub fn failure(
+    Change { task, index_key, .. }: &Change,
+    charset: Charset,
+) -> Option<failure::Model> {
+    let failure = task.failure().filter(|_| task.state() == State::Failed)?;
+    Some(failure::Model {
+        seq: task.seq.0,
+        index_key: index_key.0,
+        end_time: task.ended().map(|time| time.0),
+        reason: failure.reason.name().to_owned(),
+        cause: charset.fit(failure.cause()),
+    })
 }
 
 fn entry(task: &Task) -> Option<Vec<u8>> {

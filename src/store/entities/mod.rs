@@ -60,6 +60,20 @@ entity!(
 );
 
 entity!(
+    /// A copy of what groups each failed task, from this format on. Failures lie scattered among the
+    /// other tasks, and there a summary of them would read a page from the disk for each.
+    failure, "taskyard_failure", {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub seq: i64,
+        pub index_key: i64,
+        pub end_time: Option<i64>,
+        pub reason: String,
+        /// The part of its message that decides its group.
+        pub cause: String,
+    }
+);
+
+entity!(
     /// The service reads the record. The other columns are copies, for people.
     queue, "taskyard_queue", {
         #[sea_orm(primary_key, auto_increment = false)]

@@ -64,6 +64,25 @@ async fn each_groups_filter_selects_just_its_tasks(db: Database) {
     assert_eq!(ids(&admin.list(msg! {"states": ["STATE_QUEUED"]}).await), ["t6", "t5"]);
 }
 
+on_every_database!(a_summary_follows_retries_new_failures_and_removal);
+async fn a_summary_follows_retries_new_failures_and_removal(db: Database) {
+    let node = db.serve("[queues.exports]\n[queues.payroll]").await;
+    mixed_outcomes(&node).await;
+    node.try_delete(msg! {"id": "t0"}).await.unwrap();
+    for id in ["t1", "t2", "t5"] {
+        node.retry(id).await;
+    }
+    node.cancel("t5").await;
+    run_jobs(&node, 2, |id| (id == "t1").then(|| "anew".into())).await;
+
+    let summary = summarize(&node, msg! {}, GroupBy::Failure).await;
+    let cancelled = failure(&node.get("t5").await).message.clone();
+    assert_eq!(summary.groups[1].example_failure.as_ref().unwrap().message, cancelled);
+    assert_eq!(counts(&summary)[0], (NO_ORDER, 2));
+    assert_eq!(counts(&summary)[2..], [(FULL, 1), ("error: anew", 1)]);
+    assert_eq!(db.count("taskyard_failure").await, 4);
+}
+
 on_every_database!(list_and_summarize_agree_on_failures);
 async fn list_and_summarize_agree_on_failures(db: Database) {
     let node = db.serve("[queues.exports]\n[queues.payroll]").await;
