@@ -98,6 +98,9 @@ fn a_task_has_one_recorded_outcome(history: &History, record: &Record) -> Violat
             ("job" | "export", [winner]) => {
                 result(task) == format!("{}/{}", task.id, winner.number)
             }
+            ("python" | "node", [winner]) => {
+                result(task) == format!("\"{}/{}\"", task.id, winner.number)
+            }
             ("echo", _) => {
                 result(task).as_bytes() == spec(task).payload.as_ref().unwrap().as_bytes()
             }

@@ -1,11 +1,11 @@
 //! The processes under test: nodes, workers and a database server.
 
-use std::{path::PathBuf, process::Stdio};
+use std::process::Stdio;
 
 use futures::future::join_all;
 use rand::{SeedableRng, rngs::SmallRng};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 
 use super::{
     callers::{ADMIN, Callers, TENANT},
@@ -53,8 +53,8 @@ pub struct Cluster {
 
 enum Worker {
     Stubborn(StubbornWorker),
-    /// `taskyard worker`, with its server's URL and its file.
-    Process(Box<Child>, String, PathBuf),
+    /// With the command that starts it again.
+    Process(Box<(Child, Command)>),
 }
 
 impl Cluster {
@@ -74,9 +74,20 @@ impl Cluster {
 
         let file = db.dir().join("worker.toml");
         std::fs::write(&file, WORKER_CONFIG).unwrap();
-        let processes = members.iter().cycle().take(2).map(|member| {
+        let own = [(); 2].map(|()| {
+            let mut command = taskyard();
+            command.args(["worker", "--config"]).arg(&file);
+            command
+        });
+        let commands = own.into_iter().chain(packages::workers(db.dir()));
+        let processes = commands.zip(members.iter().cycle()).map(|(mut command, member)| {
             let url = format!("http://{}", member.front.address);
-            Worker::Process(spawn_worker(&url, &file), url, file.clone())
+            command
+                .env("TASKYARD_SERVER", url)
+                .env("TASKYARD_TOKEN", ADMIN)
+                .env("TMPDIR", db.dir());
+            command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+            Worker::Process(Box::new((command.spawn().unwrap(), command)))
         });
         let stubborn = (0..3).map(|_| Worker::Stubborn(StubbornWorker::start(&callers)));
         let workers = processes.chain(stubborn).collect();
@@ -130,12 +141,13 @@ impl Worker {
                     let _frozen = worker.freezer.write().await;
                     plan.wait(PAST_A_LEASE).await;
                 }
-                (Worker::Process(child, url, file), KillWorker) => {
+                (Worker::Process(process), KillWorker) => {
+                    let (child, command) = &mut **process;
                     assert_eq!(child.try_wait().unwrap(), None, "a worker gave up");
-                    *child = spawn_worker(url, file);
+                    *child = command.spawn().unwrap();
                 }
-                (Worker::Process(child, ..), _) => {
-                    let pid = Pid::from_raw(child.id().unwrap() as i32).unwrap();
+                (Worker::Process(process), _) => {
+                    let pid = Pid::from_raw(process.0.id().unwrap() as i32).unwrap();
                     kill_process(pid, Signal::STOP).unwrap();
                     plan.wait(PAST_A_LEASE).await;
                     kill_process(pid, Signal::CONT).unwrap();
@@ -143,11 +155,4 @@ impl Worker {
             }
         }
     }
-}
-
-fn spawn_worker(url: &str, file: &std::path::Path) -> Box<Child> {
-    let mut command = taskyard();
-    command.args(["worker", "--server", url, "--token", ADMIN, "--config"]).arg(file);
-    command.env("TMPDIR", file.parent().unwrap()).stdout(Stdio::null()).stderr(Stdio::null());
-    Box::new(command.spawn().unwrap())
 }

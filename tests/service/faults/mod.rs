@@ -13,6 +13,7 @@ mod history;
 mod load;
 mod member;
 mod overload;
+mod packages;
 mod plan;
 mod promises;
 mod round;

@@ -15,22 +15,29 @@ use tower::ServiceExt;
 
 use super::*;
 
+const LEASE: &str = "lease = '6s'";
+
 /// Puts a server under `strain` while a worker of its runs a task.
 async fn survives(strain: impl AsyncFnOnce(&Node)) {
-    let node = Database::sqlite().serve("lease = '6s'").await;
+    all_survive(&[Database::sqlite().serve(LEASE).await], strain).await;
+}
+
+/// Likewise for several nodes, of which the last takes the calls.
+async fn all_survive(nodes: &[Node], strain: impl AsyncFnOnce(&Node)) {
+    let node = nodes.last().unwrap();
     let mut worker = node.worker("steady", 1).await;
     node.submit(msg! {"id": "steady", "kind": "steady"}).await;
     let attempt = worker.next().await;
 
-    strain(&node).await;
+    strain(node).await;
 
     worker.succeed(&attempt, "").await;
     assert_eq!(attempt_failures(&node.get("steady").await), [None]);
     let large = SubmitBatchRequest { tasks: vec![TaskSpec { id: String::new(), ..heavy("") }; 15] };
     eventually("room to come free", async || node.try_batch(large.clone()).await.is_ok()).await;
-    let peak = memory(node.pid(), "VmHWM");
-    println!("{}: {peak} MiB", std::thread::current().name().unwrap());
-    assert!(peak < 512, "the server took {peak} MiB");
+    let peaks: Vec<_> = nodes.iter().map(|node| memory(node.pid(), "VmHWM")).collect();
+    println!("{}: {peaks:?} MiB", std::thread::current().name().unwrap());
+    assert!(peaks.iter().all(|peak| *peak < 512), "the servers took {peaks:?} MiB");
 }
 
 /// A task with the largest payload, that nothing runs.
@@ -156,18 +163,24 @@ alone! {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs the release build of scripts/test-long"]
 async fn every_strain_at_once_stays_within_the_same_memory() {
-    survives(async |node| {
-        let connect = |_| tokio::net::TcpStream::connect(node.address);
-        let _silent = join_all((0..200).map(connect)).await;
-        tokio::join!(
-            large_submits(node),
-            small_submits(node),
-            streams_into_a_full_queue(node),
-            large_uploads(node),
-            watchers_that_never_read(node),
-        );
-    })
-    .await;
+    survives(every_strain).await;
+}
+
+on_databases!(every_strain_at_once_through_a_node_that_forwards: postgres Postgres);
+async fn every_strain_at_once_through_a_node_that_forwards(db: Database) {
+    all_survive(&db.in_turn([LEASE; 2]).await, every_strain).await;
+}
+
+async fn every_strain(node: &Node) {
+    let connect = |_| tokio::net::TcpStream::connect(node.address);
+    let _silent = join_all((0..200).map(connect)).await;
+    tokio::join!(
+        large_submits(node),
+        small_submits(node),
+        streams_into_a_full_queue(node),
+        large_uploads(node),
+        watchers_that_never_read(node),
+    );
 }
 
 /// The bytes of a field that holds text or a message.

@@ -1,6 +1,7 @@
 //! What one caller does in one go.
 
 use rand::{RngExt, rngs::SmallRng};
+use uuid::Uuid;
 
 use super::{callers::Callers, failover::overlaps, *};
 
@@ -60,10 +61,17 @@ impl Round {
 
     async fn bulk(&mut self, size: u64) -> Result<(), Status> {
         let mut tasks = vec![job(&self.id("slow"), "300")];
+        // As the client libraries choose ids, which the leader need not look up.
+        let is_time_ordered = self.number.is_multiple_of(2);
         for index in 1..size {
-            let id = self.id(index);
-            let task =
-                if self.rng.random_bool(0.3) { job(&id, "0") } else { spec(&id, "echo", &id) };
+            let id = if is_time_ordered { Uuid::now_v7().to_string() } else { self.id(index) };
+            let task = match self.rng.random_range(0..10) {
+                ..3 => job(&id, "0"),
+                other => match packages::kinds().get(other - 3) {
+                    Some(kind) => spec(&id, kind, "{}"),
+                    None => spec(&id, "echo", &id),
+                },
+            };
             let (key, priority) = (self.rng.random_range(0..50), self.rng.random_range(0..3));
             tasks.push(TaskSpec { key: format!("k{key}"), priority, ..task });
         }
