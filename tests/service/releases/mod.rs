@@ -1,11 +1,13 @@
 //! What users stored with a release opens, whole, in every later one.
 //!
 //! `tests/releases/` has data that earlier releases wrote, with what they showed of it. That data
-//! never changes. `0.1.0` is the data directory of a server that was stopped in order, and
-//! [`recording`] describes `0.1.0-upgrade`.
+//! never changes. `0.1.0` is the data directory of a server that was stopped in order,
+//! [`recording`] describes `0.1.0-upgrade`, and [`second`] `0.2.0`.
 
+mod archive;
 mod recording;
 pub mod sample;
+mod second;
 mod upgrade;
 
 use std::{

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use jiff::{Timestamp, civil::Weekday, tz::TimeZone};
 
-use super::{recording::*, sample::*};
+use super::{archive::TOKENS, recording::*, sample::*};
 use crate::support::*;
 
 on_every_database!(a_killed_service_opens_whole_and_its_work_goes_on);
@@ -13,6 +13,9 @@ async fn a_killed_service_opens_whole_and_its_work_goes_on(db: Database) {
     assert_shows(&node, &shown).await;
     assert_cascades_end(&node).await;
     assert_firing_times_stand(&node).await;
+    let generated = node.list(msg! {"queue": "moving-retry", "kind": "idle"}).await.remove(0).id;
+    let taken = node.try_submit(msg! {"id": generated, "kind": "other"}).await;
+    assert_eq!(taken.unwrap_err().code(), Code::AlreadyExists);
 
     let hello = Hello { resume: vec![tokens.attempt_id.clone()], ..hello() };
     let mut worker = ScriptedWorker::connect(&node, hello).await.unwrap();
