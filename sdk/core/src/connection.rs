@@ -116,10 +116,10 @@ impl Connection {
             specs.iter_mut().for_each(identify);
             // A batch costs both sides much less than a stream. One that is refused stores nothing.
             if is_plain && gather::fits_a_batch(&specs) {
-                match client.submit_batch(specs.clone()).await.map_err(Error::from) {
-                    Ok(reply) => {
-                        let new = |id| Ok(Submitted { id, duplicate: false });
-                        return Ok(reply.ids.into_iter().map(new).collect());
+                match gather::submit_batch(&client, specs.iter()).await {
+                    Ok(()) => {
+                        let new = |spec: TaskSpec| Ok(Submitted { id: spec.id, duplicate: false });
+                        return Ok(specs.into_iter().map(new).collect());
                     }
                     Err(error) if error.code == Code::Unavailable as i32 => return Err(error),
                     Err(_) => {}

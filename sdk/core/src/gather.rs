@@ -9,7 +9,7 @@ use std::{
 use prost::Message;
 use taskyard::{
     Client, limits,
-    proto::{SubmitRequest, TaskSpec},
+    proto::{SubmitBatchRequest, SubmitRequest, TaskSpec},
 };
 use tokio::sync::oneshot;
 use tonic::Code;
@@ -123,10 +123,23 @@ pub fn fits_a_batch(specs: &[TaskSpec]) -> bool {
     (1..=limits::BATCH_TASKS).contains(&specs.len()) && bytes <= limits::REQUEST_BYTES / 2
 }
 
+/// Stores tasks that have ids, and leaves them with the caller, who may have to send them singly.
+pub async fn submit_batch(
+    client: &Client,
+    specs: impl Iterator<Item = &TaskSpec> + Clone,
+) -> Result<()> {
+    let request = || SubmitBatchRequest { tasks: specs.clone().cloned().collect() };
+    client.retrying(|| async { client.tasks().submit_batch(request()).await }).await?;
+    Ok(())
+}
+
+fn spec_of((spec, _): &Waiting) -> &TaskSpec {
+    spec
+}
+
 async fn send(client: &Client, batch: Vec<Waiting>) {
     if batch.len() > 1 {
-        let specs: Vec<_> = batch.iter().map(|(spec, _)| spec.clone()).collect();
-        let outcome = client.submit_batch(specs).await.map(drop).map_err(Error::from);
+        let outcome = submit_batch(client, batch.iter().map(spec_of)).await;
         // A refusal may be of one task alone, or of their number.
         if !outcome.as_ref().is_err_and(|error| error.code != Code::Unavailable as i32) {
             for (spec, reply) in batch {

@@ -119,7 +119,7 @@ export class App {
     if (typeof handler !== "function") throw new TypeError(`${kind} needs a handler`);
     const { slots, ...written } = write(options, TASK, "a task");
     return this.#serve(kind, written, { slots: slots as number }, async (items) => {
-      const [{ input, task }] = items as [BatchItem<unknown>];
+      const { input, task } = items[0] as BatchItem<unknown>;
       return [await handler(input, task)];
     });
   }

@@ -8,7 +8,6 @@ import { addon, type Feed, type StopReason, type Ticket } from "./native.js";
 /** An attempt as the addon hands it over. */
 export type Assignment = [
   serial: number,
-  payload: string,
   id: string,
   queue: string,
   key: string,
@@ -21,7 +20,7 @@ export type Assignment = [
 ];
 
 export interface Listener {
-  start(kind: number, assignments: Assignment[]): void;
+  start(kind: number, assignments: Assignment[], payloads: string[]): void;
   stop(serial: number, reason: StopReason): void;
 }
 
@@ -38,13 +37,23 @@ export const listeners = new Map<number, Listener>();
 const waiting = new Map<Ticket, (letter: Letter | undefined) => void>();
 /** Holds the process open for as long as an answer is awaited, and no longer. */
 const keepAlive = new MessageChannel().port1;
+let hasUnsent = false;
 
 function deliver() {
-  for (const letter of JSON.parse(bridge.take()) as Letter[]) {
-    if (letter[0] === "start") listeners.get(letter[1])?.start(letter[2], letter[3]);
-    else if (letter[0] === "stop") listeners.get(letter[1])?.stop(letter[2], letter[3]);
+  const pieces = bridge.take().split("\0");
+  let next = 1;
+  for (const letter of JSON.parse(pieces[0] as string) as Letter[]) {
+    if (letter[0] === "start") {
+      const payloads = pieces.slice(next, (next += letter[3].length));
+      listeners.get(letter[1])?.start(letter[2], letter[3], payloads);
+    } else if (letter[0] === "stop") listeners.get(letter[1])?.stop(letter[2], letter[3]);
     else settle(letter[1], letter);
   }
+}
+
+function send() {
+  hasUnsent = false;
+  bridge.send();
 }
 
 function settle(ticket: Ticket, letter?: Letter) {
@@ -56,6 +65,8 @@ function settle(ticket: Ticket, letter?: Letter) {
 export async function ask<Answer>(call: () => Ticket, signal?: AbortSignal): Promise<Answer> {
   signal?.throwIfAborted();
   const ticket = call();
+  if (!hasUnsent) process.nextTick(send);
+  hasUnsent = true;
   if (waiting.size === 0) keepAlive.ref();
   const abandon = () => {
     bridge.abandon(ticket);

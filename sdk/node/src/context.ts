@@ -78,8 +78,8 @@ export class TaskContext {
   readonly traceparent: string;
   /** @internal */
   readonly serial: number;
-  /** @internal */
-  readonly payload: string;
+  /** Emptied once it is read, since it keeps the text of all that came with it. @internal */
+  payload: string;
   /** A rejection that nothing awaited, which fails the attempt. @internal */
   stray: { error: unknown } | undefined;
   /** @internal */
@@ -89,21 +89,20 @@ export class TaskContext {
   #controller: AbortController | undefined;
 
   /** @internal */
-  constructor(kind: string, assignment: Assignment) {
+  constructor(kind: string, assignment: Assignment, payload: string) {
+    // By index, since destructuring goes through an iterator.
+    this.serial = assignment[0];
+    this.id = assignment[1];
     this.kind = kind;
-    [
-      this.serial,
-      this.payload,
-      this.id,
-      this.queue,
-      this.key,
-      this.labels,
-      this.attempt,
-      this.spawns,
-      this.dependsOn,
-      this.traceparent,
-      this.#checkpoint,
-    ] = assignment;
+    this.queue = assignment[2];
+    this.key = assignment[3];
+    this.labels = assignment[4];
+    this.attempt = assignment[5];
+    this.spawns = assignment[6];
+    this.dependsOn = assignment[7];
+    this.traceparent = assignment[8];
+    this.#checkpoint = assignment[9];
+    this.payload = payload;
   }
 
   /** Aborted by a cancel, a timeout, a lost lease or a shutdown. The handler should then throw. */

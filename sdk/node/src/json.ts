@@ -12,7 +12,8 @@ export type Json<T> = unknown extends T
       : T;
 
 const MOST_DEPTH = 100;
-const LONG_NUMBER = /(?:^|[\s:,[])-?\d{16}/;
+/** Two, since one with an alternative is many times slower on ids and hashes. */
+const [LONG_NUMBER, LONG_NUMBER_FIRST] = [/[\s:,[-]\d{16}/, /^\d{16}/];
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 /**
@@ -71,7 +72,7 @@ function refuse(what: string | number | undefined, advice = "") {
 
 /** As `JSON.parse`, but a whole number that it would round becomes a bigint. */
 export function parse(text: string): unknown {
-  if (!LONG_NUMBER.test(text)) return JSON.parse(text);
+  if (!LONG_NUMBER.test(text) && !LONG_NUMBER_FIRST.test(text)) return JSON.parse(text);
   // A reviver is not shown a number's digits before Node 21, so they go through it as a string.
   const mark = `bigint${Math.random()}:`;
   const marked = text.replace(STRING_OR_NUMBER, (token) =>

@@ -7,6 +7,7 @@ export type WireSpec = [spec: string, payload: string];
 
 export interface Bridge {
   take(): string;
+  send(): void;
   abandon(ticket: Ticket): void;
 }
 

@@ -24,52 +24,65 @@ export interface Served {
   call(items: BatchItem<unknown>[]): Promise<unknown[]>;
 }
 
-/** How many calls of handlers are waiting for their turns. */
-let waiting = 0;
-
-/** Runs one attempt, or a batch of them, finishes each, and then calls `done`. */
-export function schedule(kind: Served, tasks: TaskContext[], done: () => void): void {
-  waiting++;
-  // A turn for each, so that one handler's result is handed over before the next can block.
-  setImmediate(() => {
-    waiting--;
-    void run(kind, tasks).then(done);
-  });
+/** One attempt, or a batch of them. */
+interface Call {
+  kind: Served;
+  tasks: TaskContext[];
+  /** Is told of each task once it is finished. */
+  done: (task: TaskContext) => void;
 }
 
-/** It never rejects. */
-function run(kind: Served, tasks: TaskContext[]): Promise<unknown> {
-  const [first] = tasks as [TaskContext];
-  return running.run(tasks, withSpan, first, async () => {
-    const items: BatchItem<unknown>[] = [];
-    let failure: string | undefined;
-    for (const task of tasks) {
-      try {
-        // It may have timed out while another handler blocked the event loop.
-        task.throwIfStopped();
-        const input = parse(task.payload);
-        items.push({ input: kind.schema ? await validate(kind.schema, input) : input, task });
-      } catch (error) {
-        failure = fail(task, error);
-      }
-    }
-    if (items.length === 0) return failure;
+/** How many calls are waiting for their turns. */
+let waiting = 0;
 
-    // The handler has a copy, so that sorting or emptying it cannot lose an attempt.
-    const outcomes = await kind.call([...items]).catch((error) => items.map(() => asError(error)));
-    for (const [index, { task }] of items.entries()) {
-      const outcome = task.stray ? asError(task.stray.error) : outcomes[index];
-      try {
-        if (isError(outcome)) throw outcome;
-        if (outcome instanceof Spawn) await spawn(task, outcome);
-        else attempts.succeed(task.serial, stringify(outcome, "result"), waiting > 0);
-        task.isFinished = true;
-      } catch (error) {
-        failure = fail(task, error) ?? failure;
-      }
+/** Gives each call a turn, so that one handler's result is handed over before the next can block. */
+export function schedule(call: Call): void {
+  waiting++;
+  setImmediate(begin, call);
+}
+
+function begin(call: Call) {
+  waiting--;
+  void running.run(call.tasks, withSpan, call.tasks[0] as TaskContext, () => run(call));
+}
+
+/** Finishes each attempt, and gives the message of a failure, if any. It never rejects. */
+async function run({ kind, tasks, done }: Call): Promise<string | undefined> {
+  const items: BatchItem<unknown>[] = [];
+  let failure: string | undefined;
+  for (const task of tasks) {
+    try {
+      // It may have timed out while another handler blocked the event loop.
+      task.throwIfStopped();
+      const input = parse(task.payload);
+      task.payload = "";
+      items.push({ input: kind.schema ? await validate(kind.schema, input) : input, task });
+    } catch (error) {
+      failure = fail(task, error);
     }
-    return failure;
-  });
+  }
+
+  let outcomes: unknown[] = [];
+  try {
+    // The handler has a copy, so that sorting or emptying it cannot lose an attempt.
+    if (items.length > 0) outcomes = await kind.call(items.slice());
+  } catch (error) {
+    outcomes = items.map(() => asError(error));
+  }
+  for (let index = 0; index < items.length; index++) {
+    const { task } = items[index] as BatchItem<unknown>;
+    const outcome = task.stray ? asError(task.stray.error) : outcomes[index];
+    try {
+      if (isError(outcome)) throw outcome;
+      if (outcome instanceof Spawn) await spawn(task, outcome);
+      else attempts.succeed(task.serial, stringify(outcome, "result"), waiting > 0);
+      task.isFinished = true;
+    } catch (error) {
+      failure = fail(task, error) ?? failure;
+    }
+  }
+  tasks.forEach(done);
+  return failure;
 }
 
 async function spawn(task: TaskContext, { children }: Spawn) {

@@ -147,24 +147,32 @@ export class Task<Input = unknown, Result = unknown> {
     }
     const common = typeof options === "function" ? "" : writeSpec(this.#kind, options);
     let [chunk, characters, index] = [[] as WireSpec[], 0, 0];
-    for await (const input of inputs) {
-      let payload;
-      try {
-        payload = await this.#kind.encode(input);
-      } catch (error) {
-        throw error instanceof InvalidValue
-          ? new InvalidValue(`item ${index}: ${error.message}`)
-          : error;
-      }
-      const own = typeof options === "function" && writeSpec(this.#kind, options(input, index));
-      chunk.push([own || common, payload]);
-      characters += payload.length;
-      index++;
-      if (chunk.length === CHUNK_TASKS || characters >= CHUNK_CHARACTERS) {
-        yield chunk;
-        [chunk, characters] = [[], 0];
+    // An `await` costs as much as the rest of a task, so a list has none but those of its schema.
+    for await (const some of Array.isArray(inputs) ? [inputs as Input[]] : singly(inputs)) {
+      for (const input of some) {
+        let payload;
+        try {
+          payload = this.#kind.encode(input);
+          if (typeof payload !== "string") payload = await payload;
+        } catch (error) {
+          throw error instanceof InvalidValue
+            ? new InvalidValue(`item ${index}: ${error.message}`)
+            : error;
+        }
+        const own = typeof options === "function" && writeSpec(this.#kind, options(input, index));
+        chunk.push([own || common, payload]);
+        characters += payload.length;
+        index++;
+        if (chunk.length === CHUNK_TASKS || characters >= CHUNK_CHARACTERS) {
+          yield chunk;
+          [chunk, characters] = [[], 0];
+        }
       }
     }
     if (chunk.length > 0) yield chunk;
   }
+}
+
+async function* singly<Item>(items: Iterable<Item> | AsyncIterable<Item>): AsyncGenerator<Item[]> {
+  for await (const item of items) yield [item];
 }

@@ -127,12 +127,16 @@ function writeOptions(kinds: Served[], options: WorkerOptions): string {
 
 function listener(kinds: Served[]): Listener {
   const tasks = new Map<number, TaskContext>();
+  const done = (task: TaskContext) => void tasks.delete(task.serial);
   return {
-    start(index, assignments) {
+    start(index, assignments, payloads) {
       const kind = kinds[index] as Served;
-      const batch = assignments.map((assignment) => new TaskContext(kind.options.name, assignment));
+      const batch = assignments.map(
+        (assignment, place) =>
+          new TaskContext(kind.options.name, assignment, payloads[place] as string),
+      );
       for (const task of batch) tasks.set(task.serial, task);
-      schedule(kind, batch, () => batch.forEach((task) => tasks.delete(task.serial)));
+      schedule({ kind, tasks: batch, done });
     },
     stop: (serial, reason) => tasks.get(serial)?.abort(new Stopped(reason)),
   };

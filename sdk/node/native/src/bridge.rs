@@ -2,16 +2,20 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::HashMap,
     rc::Rc,
     sync::Arc,
 };
 
+use foldhash::HashMap;
+use futures::{
+    FutureExt,
+    future::{AbortHandle, BoxFuture, abortable, join_all},
+};
 use napi::{bindgen_prelude::Function, threadsafe_function::ThreadsafeFunctionCallMode};
 use napi_derive::napi;
+use serde::Serialize;
 use serde_json::{json, value::RawValue};
 use taskyard_sdk::{Attempt, Event, Mailbox, Result, runtime};
-use tokio::task::AbortHandle;
 
 /// Names an answer to come.
 pub type Ticket = u32;
@@ -34,6 +38,8 @@ struct State {
     mailbox: Arc<Mailbox<Letter>>,
     last_ticket: Cell<Ticket>,
     waiting: RefCell<HashMap<Ticket, AbortHandle>>,
+    /// The calls that wait for [`Bridge::send`].
+    unsent: RefCell<Vec<BoxFuture<'static, ()>>>,
     /// By serial, which is much cheaper than an object with a finalizer for each.
     attempts: RefCell<HashMap<u64, Arc<Attempt>>>,
 }
@@ -49,24 +55,36 @@ impl Bridge {
             mailbox: Arc::new(Mailbox::new(wake)),
             last_ticket: Cell::default(),
             waiting: RefCell::default(),
+            unsent: RefCell::default(),
             attempts: RefCell::default(),
         };
         Ok(Bridge { state: Rc::new(state) })
     }
 
-    /// All that has come, as a JSON array.
+    /// All that has come, as a JSON array. The payload of each attempt in it follows, after a NUL.
+    /// Within the array they would have to be escaped, or else have their large numbers rounded.
     #[napi]
     pub fn take(&self) -> String {
         let mut waiting = self.state.waiting.borrow_mut();
         let mut attempts = self.state.attempts.borrow_mut();
-        let letters = self.state.mailbox.take().into_iter().map(|letter| {
-            if let Some(ticket) = letter.answers {
-                waiting.remove(&ticket);
-            }
-            attempts.extend(letter.starts.into_iter().map(|attempt| (attempt.serial, attempt)));
-            letter.json
-        });
-        format!("[{}]", letters.collect::<Vec<_>>().join(","))
+        let letters = self.state.mailbox.take();
+        let starts = || letters.iter().flat_map(|letter| &letter.starts);
+        let mut pieces = vec!["["];
+        for letter in &letters {
+            pieces.extend([if pieces.len() == 1 { "" } else { "," }, &letter.json]);
+            letter.answers.and_then(|ticket| waiting.remove(&ticket));
+        }
+        pieces.push("]");
+        pieces.extend(starts().flat_map(|attempt| ["\0", attempt.payload()]));
+        attempts.extend(starts().map(|attempt| (attempt.serial, attempt.clone())));
+        pieces.concat()
+    }
+
+    /// Starts all the calls made since the last time, together. So the submits of one turn of the
+    /// event loop travel as one batch.
+    #[napi]
+    pub fn send(&self) {
+        runtime().spawn(join_all(self.state.unsent.take()));
     }
 
     /// Gives up on an answer, and ends its call.
@@ -79,7 +97,7 @@ impl Bridge {
 }
 
 impl Bridge {
-    /// Runs `call`, whose answer is JSON.
+    /// Has [`send`](Self::send) run `call`, whose answer is JSON.
     pub(crate) fn ask(
         &self,
         call: impl Future<Output = Result<String>> + Send + 'static,
@@ -87,14 +105,15 @@ impl Bridge {
         let ticket = self.state.last_ticket.get().wrapping_add(1);
         self.state.last_ticket.set(ticket);
         let mailbox = self.state.mailbox.clone();
-        let call = runtime().spawn(async move {
+        let (call, abort) = abortable(async move {
             let json = match call.await {
                 Ok(answer) => format!(r#"["answer",{ticket},{answer}]"#),
                 Err(error) => json!(["error", ticket, error]).to_string(),
             };
             mailbox.post(Letter { json, answers: Some(ticket), starts: Vec::new() });
         });
-        self.state.waiting.borrow_mut().insert(ticket, call.abort_handle());
+        self.state.waiting.borrow_mut().insert(ticket, abort);
+        self.state.unsent.borrow_mut().push(call.map(drop).boxed());
         ticket
     }
 
@@ -108,10 +127,7 @@ impl Bridge {
         let mailbox = self.state.mailbox.clone();
         move |event| {
             let (json, starts) = match event {
-                Event::Start { kind, attempts } => {
-                    let each: Vec<_> = attempts.iter().map(|attempt| describe(attempt)).collect();
-                    (format!(r#"["start",{worker},{kind},[{}]]"#, each.join(",")), attempts)
-                }
+                Event::Start { kind, attempts } => (start(worker, kind, &attempts), attempts),
                 Event::Stop { serial, reason } => {
                     (json!(["stop", worker, serial, reason]).to_string(), Vec::new())
                 }
@@ -130,15 +146,18 @@ impl Bridge {
     }
 }
 
-/// An array, which is much quicker to write and read than an object. The payload and the checkpoint
-/// stay text, since reading them with the rest would round their large numbers.
-fn describe(attempt: &Attempt) -> String {
+fn start(worker: u32, kind: usize, attempts: &[Arc<Attempt>]) -> String {
+    let each: Vec<_> = attempts.iter().map(|attempt| assignment(attempt)).collect();
+    serde_json::to_string(&("start", worker, kind, each)).expect("strings and numbers are JSON")
+}
+
+/// An array, which is much quicker to write and read than an object. The checkpoint stays text,
+/// since reading it with the rest would round its large numbers.
+fn assignment(attempt: &Attempt) -> impl Serialize {
     let task = &attempt.context;
-    let checkpoint = task.resume::<Box<RawValue>>().ok().flatten();
-    let checkpoint = checkpoint.as_deref().map(RawValue::get);
-    let assignment = (
+    let checkpoint = task.resume::<Box<RawValue>>().ok().flatten().map(Box::<str>::from);
+    (
         attempt.serial,
-        attempt.payload(),
         task.task_id(),
         task.queue(),
         task.key(),
@@ -148,6 +167,5 @@ fn describe(attempt: &Attempt) -> String {
         task.depends_on(),
         task.traceparent(),
         checkpoint,
-    );
-    serde_json::to_string(&assignment).expect("strings and numbers are JSON")
+    )
 }

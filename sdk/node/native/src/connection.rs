@@ -1,8 +1,9 @@
 //! A caller's calls.
 
 use napi_derive::napi;
-use serde_json::{Value, json};
-use taskyard_sdk::{Result, Submitted};
+use serde::Serialize;
+use serde_json::json;
+use taskyard_sdk::{Error, Result, Submitted};
 
 use crate::{
     Bridge,
@@ -36,7 +37,7 @@ impl Connection {
     #[napi]
     pub fn submit(&mut self, spec: String, payload: String, trace: String) -> napi::Result<u32> {
         let call = self.connection.submit(self.specs.read(spec, payload).map_err(thrown)?, &trace);
-        Ok(self.bridge.ask(async { Ok(answer(Ok(call.await?)).to_string()) }))
+        Ok(self.bridge.ask(async { Ok(serde_json::to_string(&answer(Ok(call.await?)))?) }))
     }
 
     #[napi]
@@ -58,9 +59,9 @@ impl Connection {
     ) -> napi::Result<u32> {
         let specs = self.specs.read_all(specs).map_err(thrown)?;
         let call = self.connection.submit_many(specs, &trace);
-        Ok(self
-            .bridge
-            .ask(async { Ok(call.await?.into_iter().map(answer).collect::<Value>().to_string()) }))
+        Ok(self.bridge.ask(async {
+            Ok(serde_json::to_string(&Vec::from_iter(call.await?.into_iter().map(answer)))?)
+        }))
     }
 
     #[napi]
@@ -85,9 +86,14 @@ impl Connection {
     }
 }
 
-fn answer(submitted: Result<Submitted>) -> Value {
-    match submitted {
-        Ok(Submitted { id, duplicate }) => json!([id, duplicate]),
-        Err(refusal) => json!(refusal),
-    }
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Answer {
+    /// The id, and whether it was a duplicate.
+    Stored(String, bool),
+    Refused(Error),
+}
+
+fn answer(submitted: Result<Submitted>) -> Answer {
+    submitted.map_or_else(Answer::Refused, |it| Answer::Stored(it.id, it.duplicate))
 }
