@@ -11,7 +11,7 @@ use tokio::{
 
 use crate::{
     engine::{Engine, Result, View, read},
-    model::{Change, Name, Refusal, Scope, Seq, Task},
+    model::{Change, Name, Refusal, Scope, Seq, Task, time_of_id},
     store::Detail,
 };
 
@@ -19,6 +19,8 @@ use crate::{
 const PARENT_INTERVAL: Duration = Duration::from_millis(100);
 /// Final states kept for one id. A watch ends at the first, so only a stalled reader sees many.
 const ENDS_KEPT: usize = 16;
+/// Leaves room for a caller's clock to differ.
+const JUST_NOW_MS: u64 = 1_000;
 
 /// The latest that is known of a watched id.
 #[derive(Clone, Default)]
@@ -76,7 +78,10 @@ impl Following {
     ) -> Result<(Following, Arc<Task>)> {
         let mut following = Following::new(engine, id);
         loop {
-            let task = read::find(engine, &following.id, scope, detail).await?;
+            let task = match just_submitted(engine, &following.id, scope).await? {
+                Some(task) => task,
+                None => read::find(engine, &following.id, scope, detail).await?,
+            };
             if *task.id() == following.id {
                 return Ok((following, task));
             }
@@ -133,6 +138,18 @@ impl Following {
             }
         }
     }
+}
+
+/// Most watches follow straight on a submit, and then the leader still has the task in memory. For an
+/// older one it is not worth asking, since the answer waits for the commit under way.
+async fn just_submitted(engine: &Engine, id: &Name, scope: &Scope) -> Result<Option<Arc<Task>>> {
+    let now = engine.now().wall.0 as u64 / 1_000;
+    if time_of_id(id).is_none_or(|made| made.abs_diff(now) > JUST_NOW_MS) {
+        return Ok(None);
+    }
+    let id = id.clone();
+    let task = engine.inspect(move |core| core.cache.peek(&id).cloned()).await?;
+    Ok(task.filter(|task| scope.sees(task) && !task.lacks_result()))
 }
 
 pub async fn watch(

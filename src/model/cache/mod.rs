@@ -190,6 +190,11 @@ impl Cache {
         Ok(None)
     }
 
+    /// The task that has this id or alias, if it happens to be here.
+    pub fn peek(&self, id: &str) -> Option<&Arc<Task>> {
+        self.get(self.ids.get(id)?.named?.task)
+    }
+
     /// Whether this id is known without asking the database.
     pub fn has_id(&self, id: &str) -> bool {
         self.ids.contains_key(id)

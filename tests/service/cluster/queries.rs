@@ -87,6 +87,20 @@ async fn a_submit_is_one_round_trip_and_a_chosen_id_adds_one_at_most(db: Databas
     }
 }
 
+on_every_database!(a_watch_that_follows_a_submit_needs_no_read);
+async fn a_watch_that_follows_a_submit_needs_no_read(db: Database) {
+    const SUBMITS: u64 = 40;
+    let node = db.serve(CONFIG).await;
+    let before = node.queries(&["read"]).await;
+    for _ in 0..SUBMITS {
+        let id = node.client.submit(TaskSpec::new("idle")).await.unwrap().id;
+        let mut watch = node.try_watch(msg! {"id": id}).await.unwrap();
+        assert_eq!(next(&mut watch).await.task.unwrap().wait_reason(), WaitReason::NoWorker);
+    }
+    let reads = node.queries(&["read"]).await - before;
+    assert!(reads < SUBMITS / 2, "{reads} reads");
+}
+
 on_server_databases!(the_counter_of_queries_agrees_with_the_wire);
 async fn the_counter_of_queries_agrees_with_the_wire(db: Database) {
     const SUBMITS: u64 = 100;
