@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Engine, Result};
-use crate::model::{AttemptKey, Core, Refusal};
+use crate::model::{Core, Refusal, decide::files};
 
 pub async fn collect(engine: Engine) {
     loop {
@@ -23,18 +23,14 @@ pub async fn collect(engine: Engine) {
 
 /// Deletes the files of some attempts. Returns false if there were none to delete.
 async fn collect_some(engine: &Engine) -> Result<bool> {
-    let attempts: Vec<AttemptKey> =
-        engine.inspect(|core| core.metadata.garbage.keys().take(256).copied().collect()).await?;
-    let files = &engine.node.files;
-    if attempts.is_empty() || files.is_being_backed_up() {
+    let (sweep, store) = (engine.inspect(files::begin_sweep).await?, &engine.node.files);
+    if sweep.attempts.is_empty() || store.is_being_backed_up() {
         return Ok(false);
     }
-    stream::iter(attempts.clone())
-        .map(Ok)
-        .try_for_each_concurrent(8, |it| files.delete_all(it))
-        .await?;
+    let attempts = stream::iter(sweep.attempts.clone()).map(Ok);
+    attempts.try_for_each_concurrent(8, |it| store.delete_all(it)).await?;
     let forget = move |core: &mut Core| {
-        attempts.iter().for_each(|attempt| _ = core.metadata.garbage.remove(attempt));
+        files::end_sweep(core, &sweep);
         Ok(true)
     };
     engine.decide(forget).await

@@ -37,6 +37,8 @@ pub struct Core {
     pub(super) due: BTreeSet<(Time, Name)>,
     /// The keys that have gained a task in this batch.
     pub(super) newcomers: HashSet<Name>,
+    /// How many uploads have ended after their attempts did.
+    pub(super) late_uploads: u64,
     pub(super) token: u64,
     pub(super) batch: Batch,
     /// Writes a finished task as the payload of its `on_finish` task.
@@ -102,6 +104,7 @@ impl Core {
             unique,
             due,
             newcomers,
+            late_uploads: 0,
             token,
             batch,
             describe,

@@ -5,7 +5,7 @@
 
 use foldhash::HashSet;
 
-use super::{BUDGET, Decision, Halt};
+use super::{Decision, Halt, WORK_BUDGET};
 use crate::model::{Core, Counts, Missing, Relation, Scope, Seq, Task, Time};
 
 /// How many tasks a command changed, or would.
@@ -51,7 +51,7 @@ impl Reached {
     /// Counts the relatives in the pages, as many as one commit allows.
     pub fn follow(&mut self, core: &mut Core, is_cancel: bool, scope: &Scope) -> Decision<()> {
         let (mut effort, mut lacking) = (0, Vec::new());
-        while let Some(page) = self.pages.pop_if(|_| effort < BUDGET) {
+        while let Some(page) = self.pages.pop_if(|_| effort < WORK_BUDGET) {
             effort += 1;
             match self.look_at(core, page, is_cancel, scope) {
                 Ok(count) => effort += count,

@@ -6,7 +6,7 @@
 
 use foldhash::HashSet;
 
-use super::{BUDGET, Decision, Halt, Origin, cancel::cancel, delete, observe, retry};
+use super::{Decision, Halt, Origin, WORK_BUDGET, cancel::cancel, delete, observe, retry};
 use crate::model::{
     Cascade, CascadeKind, Core, Follow, Missing, Relation, Scope, Seq, State, Task,
 };
@@ -33,7 +33,7 @@ pub fn run(core: &mut Core) -> bool {
     let (mut effort, mut waiting) = (0, HashSet::default());
     while core.metadata.cascades.len() > waiting.len() {
         let key = core.metadata.cascades.next_page(1)[0];
-        if effort >= BUDGET {
+        if effort >= WORK_BUDGET {
             return true;
         }
         if !waiting.contains(&key) {
@@ -69,7 +69,7 @@ fn step(core: &mut Core, key @ (seq, _): (Seq, Follow), effort: &mut usize) -> R
     let by = Origin::of(core, Scope::of_queues(cascade.queues.clone()));
     let (mut reached, mut outcome) = (after, Ok(()));
     for relative in relatives {
-        if *effort >= 2 * BUDGET {
+        if *effort >= 2 * WORK_BUDGET {
             next = Some(reached);
             break;
         }

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use foldhash::HashSet;
 
 use super::{
-    BUDGET, Decision, Edit, Halt, Origin,
+    Decision, Edit, Halt, Origin, WORK_BUDGET,
     affected::{Affected, Reached},
     cancel, cascade,
     delete::{self, Check, Rules},
@@ -149,7 +149,7 @@ impl Control {
                     self.reached.tasks.insert(seq);
                     Ok(())
                 }
-                _ if effort >= BUDGET => Err(Halt::Later),
+                _ if effort >= WORK_BUDGET => Err(Halt::Later),
                 Ok(Some(task)) => self.apply(core, &task, &mut check, &mut effort),
                 other => other.map(drop).map_err(Halt::from),
             };

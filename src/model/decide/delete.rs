@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 
-use super::{BUDGET, Decision, Halt, ancestors, is_being_deleted};
+use super::{Decision, Halt, WORK_BUDGET, ancestors, is_being_deleted};
 use crate::model::{CascadeKind, Core, Refusal, Relation, Scope, Seq, State, Task};
 
 /// Removing this many stored bytes counts as one unit of effort.
@@ -76,7 +76,7 @@ impl Check {
         }
         let mut lacking = Vec::new();
         let outcome = loop {
-            if *effort >= BUDGET && !self.pages.is_empty() {
+            if *effort >= WORK_BUDGET && !self.pages.is_empty() {
                 break Err(Halt::Later);
             }
             let Some(page) = self.pages.pop() else { break Ok(()) };
@@ -215,7 +215,7 @@ impl Pruning {
     pub fn advance(&mut self, core: &mut Core) -> Decision<HashSet<Seq>> {
         core.cache.require_all(self.pending.iter().map(|check| check.root))?;
         let (mut effort, mut unfinished, mut halt) = (0, Vec::new(), Halt::Later);
-        while let Some(mut check) = self.pending.pop_if(|_| effort < BUDGET) {
+        while let Some(mut check) = self.pending.pop_if(|_| effort < WORK_BUDGET) {
             match self.prune(core, &mut check, &mut effort) {
                 Ok(()) => {}
                 Err(Halt::Refused(_)) => drop(self.kept.insert(check.root)),

@@ -2,11 +2,12 @@
 //! fails or its task is removed.
 
 use super::Decision;
-use crate::model::{AttemptId, Core, File, Name, Refusal};
+use crate::model::{AttemptId, AttemptKey, Core, File, Name, Refusal};
 
 /// Keys in `Metadata::constants`: which store holds the files, and whether any was ever put there.
 const STORE: &str = "files";
 const STORE_IS_USED: &str = "files.used";
+const SWEPT_AT_ONCE: usize = 256;
 
 /// The id of the store that holds the files.
 pub fn store(core: &Core) -> Option<&String> {
@@ -47,10 +48,29 @@ pub fn end_upload(core: &mut Core, attempt: AttemptId, file: Option<&File>) -> D
     let Some(task) = task.filter(|task| task.uploader() == Some(attempt.key)) else {
         // Its folder may have been swept while this was being written.
         core.metadata.garbage.put(attempt.key, ());
+        core.late_uploads += 1;
         return Err(Refusal::AttemptEnded.into());
     };
     if let Some(file) = file {
         core.change(task.seq, |task| task.add_file(attempt, file.clone()))?;
     }
     Ok(task.id().clone())
+}
+
+/// Some attempts whose folders are to be deleted.
+pub struct Sweep {
+    pub attempts: Vec<AttemptKey>,
+    late_uploads: u64,
+}
+
+pub fn begin_sweep(core: &Core) -> Sweep {
+    let attempts = core.metadata.garbage.keys().take(SWEPT_AT_ONCE).copied().collect();
+    Sweep { attempts, late_uploads: core.late_uploads }
+}
+
+/// Forgets the folders, unless an upload that ended meanwhile may have filled one again.
+pub fn end_sweep(core: &mut Core, sweep: &Sweep) {
+    if sweep.late_uploads == core.late_uploads {
+        sweep.attempts.iter().for_each(|attempt| _ = core.metadata.garbage.remove(attempt));
+    }
 }

@@ -37,7 +37,7 @@ pub use update::{Edit, release};
 use super::{Core, Kinds, Missing, Name, Refusal, Relation, Scope, Seq, Task};
 
 /// How many tasks one request may reach in one commit.
-const BUDGET: usize = 2_000;
+const WORK_BUDGET: usize = 2_000;
 
 /// Why a decision gave no answer.
 #[derive(Debug, PartialEq)]

@@ -3,7 +3,8 @@
 use foldhash::HashSet;
 
 use super::{
-    BUDGET, Decision, Halt, Origin, affected::Reached, note_needed, note_needs, observe, update,
+    Decision, Halt, Origin, WORK_BUDGET, affected::Reached, note_needed, note_needs, observe,
+    update,
 };
 use crate::model::{
     CascadeKind, Core, Missing, Payload, Placement, Refusal, Relation, Scope, Seq, State, Task,
@@ -186,7 +187,7 @@ impl Search<'_> {
             }
             let first = task.round().map_or(Seq::default(), |round| Seq(round.first.0 - 1));
             let mut after = task.children().filter(|_| Some(seq) != childless).map(|_| first);
-            while let Some(from) = after.filter(|_| children_seen < BUDGET) {
+            while let Some(from) = after.filter(|_| children_seen < WORK_BUDGET) {
                 let page = self.core.cache.children(seq, task.id(), from);
                 let children;
                 (children, after) = self.found(page).unwrap_or_default();
@@ -232,7 +233,7 @@ impl Search<'_> {
             }
 
             let mut after = task.has_dependents().then_some(Seq::default());
-            while let Some(from) = after.filter(|_| dependents_seen < BUDGET) {
+            while let Some(from) = after.filter(|_| dependents_seen < WORK_BUDGET) {
                 let page = self.core.cache.dependents(seq, Relation::Dependents, from);
                 let dependents;
                 (dependents, after) = self.found(page).unwrap_or_default();

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    BUDGET, Decision, Halt, Origin,
+    Decision, Halt, Origin, WORK_BUDGET,
     submit::{self, Stopped},
 };
 use crate::model::{Core, IdOrigin, Missing, Name, QueueSettings, Refusal, Schedule, Scope, Time};
@@ -143,7 +143,7 @@ pub fn follow_step_back(core: &mut Core) {
 
 /// Fires the schedules that are due. The service has been up since `resumed`. Halts if any is left.
 pub fn fire_due(core: &mut Core, resumed: Time) -> Decision<()> {
-    let due = core.due.iter().take_while(|(time, _)| *time <= core.now.wall).take(BUDGET / 2);
+    let due = core.due.iter().take_while(|(time, _)| *time <= core.now.wall).take(WORK_BUDGET / 2);
     let (mut steps, mut lacks_rows) = (0, false);
     for (next, name) in due.cloned().collect::<Vec<_>>() {
         let Some(schedule) = core.metadata.schedules.get(&name).cloned() else {
@@ -152,7 +152,7 @@ pub fn fire_due(core: &mut Core, resumed: Time) -> Decision<()> {
         };
         lacks_rows |= fire_on_time(core, &schedule, next, resumed).is_err();
         steps += 1 + schedule.steps.len();
-        if steps >= BUDGET {
+        if steps >= WORK_BUDGET {
             break;
         }
     }

@@ -8,7 +8,7 @@ pub(super) use accept::accept;
 pub use capacity::{Full, IsBehind, Need};
 use foldhash::HashSet;
 
-use super::{BUDGET, Decision, Halt, Origin};
+use super::{Decision, Halt, Origin, WORK_BUDGET};
 use crate::model::{
     Core, Deadline, Draft, IdOrigin, Missing, Name, Placement, Refusal, Seq, Spec, UniqueKey, When,
     fingerprint,
@@ -89,7 +89,8 @@ pub fn each(
 ) -> Result<Vec<Result<Accepted, Refusal>>, Stopped> {
     prepare(core, drafts.iter(), by)?;
     let (mut answers, mut stopped) = (Vec::with_capacity(drafts.len()), None);
-    let (mut rest, limit) = (std::mem::take(drafts).into_iter(), core.batch_size() + 2 * BUDGET);
+    let (mut rest, limit) =
+        (std::mem::take(drafts).into_iter(), core.batch_size() + 2 * WORK_BUDGET);
     while let Some(draft) = rest.as_slice().get(..1).filter(|_| core.batch_size() < limit) {
         match check(core, draft, by, Some(is_behind), None) {
             Ok(plans) => answers

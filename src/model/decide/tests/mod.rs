@@ -1,5 +1,6 @@
 //! The rules, with no database, clock or network.
 
+mod garbage;
 mod graphs;
 mod scheduling;
 
