@@ -26,7 +26,7 @@ pub struct Handlers {
     pub(super) slots: BTreeMap<String, u32>,
     pub(super) shared: Vec<SharedSlots>,
     pub(super) built_in: bool,
-    pub(super) outlast_stop_grace: bool,
+    pub(super) run_elsewhere: bool,
 }
 
 /// Kinds that have one stream, one set of threads and one number of slots between them.
@@ -156,10 +156,11 @@ impl Handlers {
         self
     }
 
-    /// Waits for a function that outlasts `stop_grace`, which keeps its slot, rather than drop it.
-    /// This is for functions whose work would go on all the same.
-    pub fn outlast_stop_grace(mut self) -> Self {
-        self.outlast_stop_grace = true;
+    /// Says that the functions only hand their tasks to other threads or processes, and never block.
+    /// They then get no threads of their own. One that outlasts `stop_grace` keeps its slot and is not
+    /// dropped, since its work would go on all the same.
+    pub fn run_elsewhere(mut self) -> Self {
+        self.run_elsewhere = true;
         self
     }
 

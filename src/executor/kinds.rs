@@ -80,8 +80,7 @@ fn monitors(
             slots,
             timeout: kind.and_then(|kind| kind.timeout),
             stop_grace: config.stop_grace,
-            outlasts_stop_grace: handlers.outlast_stop_grace
-                && handlers.functions.contains_key(&name),
+            runs_elsewhere: handlers.run_elsewhere && handlers.functions.contains_key(&name),
         };
         Ok((name, Arc::new(monitor)))
     };

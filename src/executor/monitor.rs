@@ -31,8 +31,8 @@ pub struct Monitor {
     pub timeout: Option<Duration>,
     /// From asking a handler to stop until dropping it.
     pub stop_grace: Duration,
-    /// The handler is never dropped.
-    pub outlasts_stop_grace: bool,
+    /// The handler only hands its work on. So it cannot block, and is never dropped.
+    pub runs_elsewhere: bool,
 }
 
 /// The kinds that one stream serves.
@@ -126,8 +126,8 @@ impl Pool {
     }
 
     fn runtime(&mut self) -> io::Result<Handle> {
-        // Such a handler cannot block, and each change of thread costs more than it does.
-        if self.group.monitors.values().all(|monitor| monitor.outlasts_stop_grace) {
+        // Each change of thread would cost more than such a handler does.
+        if self.group.monitors.values().all(|monitor| monitor.runs_elsewhere) {
             return Ok(Handle::current());
         }
         let runtime = match self.runtime.take() {
@@ -189,7 +189,7 @@ impl Monitor {
         tokio::select! {
             biased;
             result = (self.handler)(Context { attempt: attempt.clone() }, input) => result,
-            () = grace, if !self.outlasts_stop_grace => Err("killed".into()),
+            () = grace, if !self.runs_elsewhere => Err("killed".into()),
         }
     }
 

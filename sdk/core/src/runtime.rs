@@ -1,4 +1,4 @@
-//! The threads on which everything here runs.
+//! The thread on which everything here runs.
 
 use std::{
     io::{self, IsTerminal},

@@ -176,7 +176,7 @@ fn config(options: &WorkerOptions) -> Result<Config> {
 }
 
 fn handlers(options: &WorkerOptions, sink: Sink, stop_grace: Duration) -> Result<Handlers> {
-    let mut handlers = Handlers::new().outlast_stop_grace();
+    let mut handlers = Handlers::new().run_elsewhere();
     for (kind, KindOptions { name, batch, is_killed, .. }) in options.kinds.iter().enumerate() {
         let (sink, stop_grace) = (sink.clone(), (!is_killed).then_some(stop_grace));
         handlers = match *batch {
