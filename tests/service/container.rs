@@ -62,15 +62,19 @@ fn process_one(container: &Child) -> u32 {
     children(container.id().unwrap())[0]
 }
 
+fn signal(container: &Child, signal: Signal) {
+    kill_process(Pid::from_raw(process_one(container) as i32).unwrap(), signal).unwrap();
+}
+
 async fn stop(mut container: Child) {
-    kill_process(Pid::from_raw(process_one(&container) as i32).unwrap(), Signal::TERM).unwrap();
+    signal(&container, Signal::TERM);
     let status = within("the container to stop", container.wait()).await.unwrap();
     assert!(status.success(), "{status}");
 }
 
 #[tokio::test]
 #[ignore = "needs scripts/test-all"]
-async fn the_image_serves_from_sqlite_on_a_volume() {
+async fn the_image_serves_from_sqlite_on_a_volume_and_reloads() {
     let db = Database::sqlite();
     let config = format!(
         "[kinds.version]\ncommand = ['{IN_IMAGE}', '--version']\n\
@@ -84,6 +88,11 @@ async fn the_image_serves_from_sqlite_on_a_volume() {
 
     let task = api.run(TaskSpec::new("version")).await;
     assert!(api.log(&task.id, 0).await.contains(env!("CARGO_PKG_VERSION")), "{task:?}");
+
+    fs::write(db.dir().join("taskyard.toml"), "[queues.added]").unwrap();
+    signal(&server, Signal::HUP);
+    let has_queue = async || api.try_get_queue(msg! {"name": "added"}).await.is_ok();
+    eventually("the reload", has_queue).await;
     stop(server).await;
     assert!(db.dir().join("taskyard.db").exists());
 }

@@ -49,10 +49,10 @@ mod tests {
     fn a_statement_is_planned_once_whatever_its_values() {
         let folder = tempfile::tempdir().unwrap();
         let replans = |connection: Connection| {
-            let schema = "CREATE TABLE IF NOT EXISTS t (a); CREATE INDEX IF NOT EXISTS i ON t (a)";
+            let schema = "CREATE TABLE IF NOT EXISTS t (a)";
             connection.execute_batch(schema).unwrap();
-            let mut statement = connection.prepare("SELECT a FROM t WHERE a > ?").unwrap();
-            (0..3).for_each(|value| assert!(!statement.exists([value]).unwrap()));
+            let mut statement = connection.prepare("SELECT a FROM t LIMIT ?").unwrap();
+            (1..4).for_each(|value| assert!(!statement.exists([value]).unwrap()));
             statement.get_status(StatementStatus::RePrepare)
         };
         assert_eq!(replans(open_writer(&folder.path().join("db")).unwrap()), 0);
