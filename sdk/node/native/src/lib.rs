@@ -7,8 +7,8 @@ pub mod attempts;
 pub mod bridge;
 pub mod connection;
 pub mod feeds;
-pub mod results;
-mod server;
+mod results;
+pub mod server;
 pub mod specs;
 pub mod worker;
 

@@ -11,8 +11,10 @@ use taskyard_sdk::{Attempt, Outcome, runtime};
 /// The longest that a result waits for those after it, since the next handler may block.
 const LONGEST_WAIT: Duration = Duration::from_millis(1);
 
+type Waiting = Vec<(Arc<Attempt>, String)>;
+
 #[derive(Default)]
-pub struct Results(Arc<Mutex<Vec<(Arc<Attempt>, String)>>>);
+pub struct Results(Arc<Mutex<Waiting>>);
 
 impl Results {
     pub fn add(&self, attempt: Arc<Attempt>, result: String, more_follow: bool) {
