@@ -3,25 +3,43 @@
 //! Every column is a 64-bit integer, text or bytes, which all three databases keep exactly. Times are
 //! microseconds since 1970, and durations nanoseconds. A `record` is a message of `records.proto`.
 
+/// Declares an entity's model, and lets the bulk write read its fields. Going through an active model
+/// instead would take a tenth of a commit's time.
+macro_rules! model {
+    ($table:literal, { $($columns:tt)* }) => {
+        #[derive(Clone, Debug, Default, PartialEq, DeriveEntityModel)]
+        #[sea_orm(table_name = $table)]
+        pub struct Model {
+            $($columns)*
+        }
+
+        impl ActiveModelBehavior for ActiveModel {}
+
+        model!(@row $($columns)*);
+    };
+    (@row $($(#[$attribute:meta])* pub $field:ident: $type:ty,)*) => {
+        impl crate::store::write::Row for Model {
+            fn each_cell(&self, mut take: impl FnMut(crate::store::write::Cell)) {
+                $(take(crate::store::write::Field::cell(&self.$field));)*
+            }
+        }
+    };
+}
+
 pub mod task_spec;
 pub mod task_status;
 
+/// An entity with no relations.
 macro_rules! entity {
     ($(#[$doc:meta])* $module:ident, $table:literal, { $($columns:tt)* }) => {
         $(#[$doc])*
         pub mod $module {
             use sea_orm::entity::prelude::*;
 
-            #[derive(Clone, Debug, Default, PartialEq, DeriveEntityModel)]
-            #[sea_orm(table_name = $table)]
-            pub struct Model {
-                $($columns)*
-            }
+            model!($table, { $($columns)* });
 
             #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
             pub enum Relation {}
-
-            impl ActiveModelBehavior for ActiveModel {}
         }
     };
 }

@@ -2,9 +2,7 @@
 
 use sea_orm::entity::prelude::*;
 
-#[derive(Clone, Debug, Default, PartialEq, DeriveEntityModel)]
-#[sea_orm(table_name = "taskyard_task_spec")]
-pub struct Model {
+model!("taskyard_task_spec", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub seq: i64,
     pub id: String,
@@ -23,7 +21,7 @@ pub struct Model {
     /// If it is text that the database can hold. The record beside it has the rest.
     pub payload: Option<String>,
     pub payload_record: Option<Vec<u8>>,
-}
+});
 
 #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
 pub enum Relation {
@@ -34,5 +32,3 @@ pub enum Relation {
     )]
     Status,
 }
-
-impl ActiveModelBehavior for ActiveModel {}

@@ -2,9 +2,7 @@
 
 use sea_orm::entity::prelude::*;
 
-#[derive(Clone, Debug, Default, PartialEq, DeriveEntityModel)]
-#[sea_orm(table_name = "taskyard_task_status")]
-pub struct Model {
+model!("taskyard_task_status", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub seq: i64,
     /// Its state, queue and kind.
@@ -28,9 +26,7 @@ pub struct Model {
     /// If it is text that the database can hold. The record beside it has the rest.
     pub result: Option<String>,
     pub result_record: Option<Vec<u8>>,
-}
+});
 
 #[derive(Clone, Copy, Debug, EnumIter, DeriveRelation)]
 pub enum Relation {}
-
-impl ActiveModelBehavior for ActiveModel {}

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use sea_orm::Value;
+use sea_orm::{ColumnType, Value};
 
 /// Every column is of one of these types.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,18 +31,46 @@ impl<'a> From<&'a Value> for Cell<'a> {
     }
 }
 
+/// The type of a model's field.
+pub trait Field {
+    fn cell(&self) -> Cell<'_>;
+}
+
+impl Field for i64 {
+    fn cell(&self) -> Cell<'_> {
+        Cell::Integer(*self)
+    }
+}
+
+impl Field for String {
+    fn cell(&self) -> Cell<'_> {
+        Cell::Text(self)
+    }
+}
+
+impl Field for Vec<u8> {
+    fn cell(&self) -> Cell<'_> {
+        Cell::Bytes(self)
+    }
+}
+
+impl<T: Field> Field for Option<T> {
+    fn cell(&self) -> Cell<'_> {
+        self.as_ref().map_or(Cell::Null, T::cell)
+    }
+}
+
 impl Column {
-    /// An empty one, for values of the type of this one.
-    pub fn like(value: &Value) -> Column {
-        match value {
-            Value::String(_) => Column::Texts(String::new(), Vec::new()),
-            Value::Bytes(_) => Column::Bytes(Vec::new(), Vec::new()),
-            _ => Column::Integers(Vec::new()),
+    pub fn empty(of: &ColumnType) -> Column {
+        match of {
+            ColumnType::BigInteger => Column::Integers(Vec::new()),
+            ColumnType::String(_) => Column::Texts(String::new(), Vec::new()),
+            _ => Column::Bytes(Vec::new(), Vec::new()),
         }
     }
 
     /// Rows are set in order.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, row: usize, value: Cell) {
         fn put<T: Clone>(all: &mut Vec<Option<T>>, row: usize, value: T) {
             if all.len() < row {

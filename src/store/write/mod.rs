@@ -10,13 +10,11 @@ mod sqlite;
 
 use std::time::Duration;
 
-use sea_orm::{
-    ActiveModelTrait, ColumnTrait, EntityName, EntityTrait, IdenStatic, IntoActiveModel, Iterable,
-    ModelTrait, Value,
-};
+use sea_orm::{ColumnTrait, EntityName, EntityTrait, IdenStatic, Iterable, ModelTrait, Value};
 use tokio::task::JoinHandle;
 
-use self::column::{Cell, Column};
+use self::column::Column;
+pub use self::column::{Cell, Field};
 use super::{
     connect::Store,
     db::{Result, StoreError, TIMEOUT},
@@ -30,12 +28,10 @@ const LABEL: &str = "taskyard-commit";
 const BYTES_PER_SECOND: usize = 2 << 20;
 
 /// A model of any entity.
-pub trait Row:
-    ModelTrait + IntoActiveModel<<<Self as ModelTrait>::Entity as EntityTrait>::ActiveModel>
-{
+pub trait Row: ModelTrait {
+    /// In the order of the entity's columns.
+    fn each_cell(&self, take: impl FnMut(Cell));
 }
-
-impl<M: ModelTrait + IntoActiveModel<<M::Entity as EntityTrait>::ActiveModel>> Row for M {}
 
 type ColumnOf<M> = <<M as ModelTrait>::Entity as EntityTrait>::Column;
 
@@ -91,13 +87,17 @@ impl Rows {
         if models.peek().is_none() {
             return rows;
         }
-        let is_wanted = |column: &ColumnOf<M>| but.iter().all(|it| it.as_str() != column.as_str());
-        let columns: Vec<_> = ColumnOf::<M>::iter().filter(is_wanted).collect();
-        rows.columns = columns.iter().map(IdenStatic::as_str).collect();
+        let mut values: Vec<_> = ColumnOf::<M>::iter().map(empty).collect();
         for model in models {
-            let mut model = model.into_active_model();
-            rows.push(columns.iter().filter_map(|column| model.take(*column).into_value()));
+            let mut columns = values.iter_mut();
+            model.each_cell(|cell| {
+                columns.next().expect("a field is a column").set(rows.count, cell)
+            });
+            rows.count += 1;
         }
+        let all = ColumnOf::<M>::iter().map(|column| column.as_str()).zip(values);
+        (rows.columns, rows.values) =
+            all.filter(|(name, _)| but.iter().all(|it| it.as_str() != *name)).unzip();
         rows
     }
 
@@ -121,22 +121,24 @@ impl Rows {
         columns: &[C],
         keys: impl IntoIterator<Item = [T; N]>,
     ) -> Rows {
-        let (table, columns) =
-            (C::EntityName::default().table_name(), columns.iter().map(IdenStatic::as_str));
-        let mut rows =
-            Rows { action, table, columns: columns.collect(), values: Vec::new(), count: 0 };
-        keys.into_iter().for_each(|key| rows.push(key.into_iter().map(Into::into)));
-        rows
-    }
-
-    fn push(&mut self, row: impl Iterator<Item = Value>) {
-        for (place, value) in row.enumerate() {
-            if self.count == 0 {
-                self.values.push(Column::like(&value));
+        // A range's two ends are both of the last column.
+        let mut values: Vec<_> =
+            (0..N).map(|place| empty(columns[place.min(columns.len() - 1)])).collect();
+        let mut count = 0;
+        for key in keys {
+            for (column, value) in values.iter_mut().zip(key) {
+                column.set(count, Cell::from(&value.into()));
             }
-            self.values[place].set(self.count, Cell::from(&value));
+            count += 1;
         }
-        self.count += 1;
+        let table = C::EntityName::default().table_name();
+        Rows {
+            action,
+            table,
+            columns: columns.iter().map(IdenStatic::as_str).collect(),
+            values,
+            count,
+        }
     }
 
     /// The columns in which any row has a value, each with its place.
@@ -167,6 +169,10 @@ impl Rows {
         };
         self.columns.iter().enumerate().map(test).collect::<Vec<_>>().join(" AND ")
     }
+}
+
+fn empty(column: impl ColumnTrait) -> Column {
+    Column::empty(column.def().get_column_type())
 }
 
 impl Fence {
