@@ -101,14 +101,19 @@ async fn large_uploads(node: &Node) {
         let first: UploadRequest =
             msg! {"attempt_id": attempt.attempt_id, "name": name.to_string()};
         let mut stub = Api::new(node.address).client.workers();
-        eventually("an upload's turn", async || {
+        loop {
             let pieces = stream::iter([first.clone()]).chain(stream::repeat(piece.clone()).take(7));
             let size = stub.upload(pieces).await.map(|reply| reply.into_inner().file.unwrap().size);
-            is_served(size.inspect(|size| assert_eq!(*size, 7 << 20)))
-        })
-        .await;
+            if is_served(size.inspect(|size| assert_eq!(*size, 7 << 20))) {
+                break;
+            }
+            // As a worker backs off. Without it, the refused take the time of those that are served.
+            tokio::time::sleep(ms(250)).await;
+        }
     };
-    join_all((0..100).map(upload)).await;
+    // One of them must always be about to end, however long the last waits for its turn.
+    let mut uploads = FuturesUnordered::from_iter((0..100).map(upload));
+    while within("an upload to end", uploads.next()).await.is_some() {}
 }
 
 async fn watchers_that_never_read(node: &Node) {
