@@ -84,7 +84,8 @@ async fn streams_into_a_full_queue(node: &Node) {
     let produce = async |_| {
         let requests = stream::iter(vec![request.clone(); 3]);
         let answers = Api::new(node.address).client.tasks().submit_stream(requests).await;
-        assert!(!is_served(answers.unwrap().into_inner().message().await));
+        // Through a node that forwards, the refusal may come before the reply has begun.
+        assert!(!is_served(async { answers?.into_inner().message().await }.await));
     };
     // The server has room for a mebibyte from each of 24.
     let refusals = stream::iter(0..250).map(produce).buffer_unordered(250).take(250 - 24);
