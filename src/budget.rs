@@ -1,7 +1,7 @@
 //! The memory that a process spends on work in progress, however much it is asked to do.
 //!
-//! With all five budgets full, a server stays within 512 MiB. A user that could keep its memory for
-//! long, or that queues for it, gets only a part of its budget, so it cannot shut the others out.
+//! With all five budgets full, a single node stays within 512 MiB. A user that could keep its memory
+//! for long, or that queues for it, gets only a part of its budget, so it cannot shut the others out.
 //! `docs/guarantees.md` says what a caller sees when one is used up.
 
 use tokio::sync::{Semaphore, SemaphorePermit};
