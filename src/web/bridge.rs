@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::extract::Request;
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, uri::PathAndQuery};
 use prost::Message;
@@ -15,7 +16,10 @@ use tonic::{
     metadata::MetadataMap,
 };
 
-use super::error::invalid;
+use super::{
+    body,
+    error::{HttpError, invalid},
+};
 use crate::{
     client::Transport,
     limits,
@@ -65,6 +69,22 @@ impl Bridge {
             to_protobuf(input, &request)
         });
         parse.await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
+    /// Reads a POST's body, and starts the call with the message that `unwrap` finds in it.
+    pub(super) async fn post(
+        &self,
+        method: &MethodDescriptor,
+        format: Format,
+        request: Request,
+        unwrap: fn(Bytes) -> Result<Bytes, Status>,
+    ) -> Result<Streaming<Bytes>, HttpError> {
+        let (head, body) = request.into_parts();
+        let (bytes, shares) = body::read(body, limits::REQUEST_BYTES).await?;
+        let message = self.encode(method, format, unwrap(bytes.into())?).await?;
+        // From here on the request is within the budgets of any gRPC call.
+        drop(shares);
+        Ok(self.call(method, &head.headers, message).await?)
     }
 
     /// Starts a call that takes one request. A unary call is a stream of one response.

@@ -61,15 +61,8 @@ pub(super) async fn stream(
     request: Request,
 ) -> Result<Response, HttpError> {
     let method = bridge::find(service, method, Way::Stream)?;
-    let (head, body) = request.into_parts();
-    let deadline = Deadline::of(&head.headers)?;
-    let call = async {
-        let (bytes, shares) = body::read(body, limits::REQUEST_BYTES).await?;
-        let request = bridge.encode(&method, format, only_message(bytes.into())?).await?;
-        drop(shares);
-        Ok::<_, HttpError>(bridge.call(&method, &head.headers, request).await?)
-    };
-    let mut replies = deadline.limit(call).await?;
+    let deadline = Deadline::of(request.headers())?;
+    let mut replies = deadline.limit(bridge.post(&method, format, request, only_message)).await?;
     let is_counted = Method::of(method.name()).may_refuse_reply();
     let envelopes = try_stream! {
         while let Some(reply) = deadline.limit(replies.message()).await? {

@@ -8,13 +8,12 @@ use http::header::CONTENT_TYPE;
 use tonic::Status;
 
 use super::{
-    body,
     bridge::{self, Bridge, Format, Way},
     deadline::Deadline,
     error::HttpError,
     peer::Peer,
 };
-use crate::{grpc::Method, limits, proto::JSON};
+use crate::{grpc::Method, proto::JSON};
 
 pub(super) const PROTOBUF: &str = "application/proto";
 
@@ -26,15 +25,11 @@ pub(super) async fn call(
     request: Request,
 ) -> Result<Response, HttpError> {
     let method = bridge::find(service, method, Way::Post)?;
-    let (head, body) = request.into_parts();
+    let deadline = Deadline::of(request.headers())?;
     let call = async {
-        let (bytes, shares) = body::read(body, limits::REQUEST_BYTES).await?;
-        let request = bridge.encode(&method, format, bytes.into()).await?;
-        // From here on the request is within the budgets of any gRPC call.
-        drop(shares);
-        Ok::<_, HttpError>(bridge.call(&method, &head.headers, request).await?.message().await?)
+        Ok::<_, HttpError>(bridge.post(&method, format, request, Ok).await?.message().await?)
     };
-    let reply = Deadline::of(&head.headers)?.limit(call).await?;
+    let reply = deadline.limit(call).await?;
     let reply = reply.ok_or_else(|| Status::internal("the call ended without a reply"))?;
     let (content_type, reply) = match format {
         Format::Json => (JSON, (bridge::to_json(&method, reply)? + "\n").into()),
